@@ -119,6 +119,16 @@ fn approval_and_acceptance_wait_until_released() {
 }
 
 #[test]
+fn approval_waits_for_the_cluster_to_appear() {
+    let applicant = Applicant::new();
+    let csr = applicant.request(&applicant.bootstrap, &applicant.agent.hub_subject());
+    applicant.stays_pending(&csr);
+
+    applicant.register();
+    eventually("the CSR is approved", || is_true(&applicant.csr(&csr), "Approved"));
+}
+
+#[test]
 fn a_denied_request_says_so() {
     let applicant = Applicant::new();
     applicant.agent.admission().deny();

@@ -39,7 +39,7 @@ impl StandIn {
             let mut controller = Controller { hub, policies, accepted_once: HashSet::new() };
             while stopped.recv_timeout(ROUND) == Err(RecvTimeoutError::Timeout) {
                 for request in requests.select(|request| conditions(request).is_empty()) {
-                    report(controller.decide(request));
+                    report(controller.decide(request, &clusters));
                 }
                 for cluster in clusters.select(|cluster| controller.is_unsettled(cluster)) {
                     report(controller.admit(&cluster));
@@ -76,10 +76,14 @@ struct Controller {
 }
 
 impl Controller {
-    fn decide(&self, mut csr: Value) -> Result<()> {
-        let policy = self.policies.of(text(&csr["metadata"]["labels"][CLUSTER_LABEL]));
+    fn decide(&self, mut csr: Value, clusters: &Mirror) -> Result<()> {
+        let cluster = text(&csr["metadata"]["labels"][CLUSTER_LABEL]);
+        let policy = self.policies.of(cluster);
+        // An administrator approves a cluster that has appeared. If the certificate comes sooner, the Go agent
+        // abandons the creation of its ManagedCluster for good.
+        let has_appeared = clusters.count(|known| object::name(known) == cluster) > 0;
         let decision = match policy.verdict {
-            Verdict::Approve if self.is_entitled(&csr)? => "Approved",
+            Verdict::Approve if has_appeared && self.is_entitled(&csr)? => "Approved",
             Verdict::Deny => "Denied",
             Verdict::Approve | Verdict::Hold => return Ok(()),
         };
