@@ -1,0 +1,182 @@
+//! Joins the hub, and keeps the cluster's credential, heartbeat, status and add-ons current there.
+
+mod addon;
+mod credential;
+mod flags;
+mod heartbeat;
+mod hubs;
+mod join;
+mod status;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tokio::{
+    sync::{oneshot, watch},
+    task::JoinSet,
+};
+use tracing::info;
+
+pub use self::{credential::Endpoint, flags::Flags};
+use self::{
+    credential::{HubCredential, HubSecret, Signing},
+    flags::{Hubs, Options},
+};
+use super::{Joined, Settings, gates};
+use crate::{
+    ocm::{
+        api::cluster::{MANAGED_CLUSTERS, ManagedCluster},
+        process::Process,
+    },
+    runtime::{
+        cache::Cache,
+        client::{Client, Connection, DEFAULT_USER_AGENT, Path, Rate, Source},
+        conditions::{Conditions as _, Truth},
+        secret::{SECRETS, Secret},
+        watch::Watch,
+    },
+};
+
+const HUB_ACCEPTED: &str = "HubAcceptedManagedCluster";
+
+type Tasks = JoinSet<Infallible>;
+
+pub(super) async fn run(
+    process: &Process,
+    settings: &Settings,
+    options: Options,
+    spoke: &Arc<Connection>,
+    announce: oneshot::Sender<Joined>,
+) -> Result<()> {
+    // Nothing here needs draining: each write is whole by itself.
+    let registering = register(process, settings, &options, spoke, announce);
+    let outcome = process.shutdown.unless_requested(async {
+        tokio::select! {
+            reason = registering => reason,
+            reason = bootstrap_secret_changed(process, &options.bootstrap_secret) => Ok(reason),
+        }
+    });
+    if let Some(reason) = outcome.await.transpose()? {
+        info!(reason, "exiting, to start over");
+        process.shutdown.request();
+    }
+    Ok(())
+}
+
+/// Ends only when the agent must start over, and says why.
+async fn register(
+    process: &Process,
+    settings: &Settings,
+    options: &Options,
+    spoke: &Arc<Connection>,
+    announce: oneshot::Sender<Joined>,
+) -> Result<&'static str> {
+    let mut tasks = Tasks::new();
+    let secret = HubSecret::open(process, &options.hub_secret, &settings.hub_folder, &mut tasks).await?;
+    let identity = secret.identity(settings)?;
+    info!(cluster = identity.cluster, agent_id = identity.agent_id, "registering");
+    let (bootstrap, hub_timeout) = match &options.hubs {
+        Hubs::One(bootstrap) => (bootstrap.clone(), None),
+        Hubs::Several { candidates, timeout } => {
+            (hubs::choose(candidates, &settings.hub_kubeconfig, &identity.cluster).await?, Some(*timeout))
+        }
+    };
+    let credential = Arc::new(HubCredential::new(settings, options, identity.clone(), bootstrap)?);
+
+    if let Err(reason) = credential.check() {
+        info!(reason = format!("{reason:#}"), "asking to join the hub");
+        tokio::select! {
+            joined = join::run(process, settings, options, spoke, &credential, &secret) => joined?,
+            () = credential.hub_changed() => return Ok("the bootstrap kubeconfig names another hub"),
+        }
+    }
+    let connection = Connection::open(Source::file(&settings.hub_kubeconfig)).await?;
+    options.standing.joined(credential.clone());
+    info!(server = credential.endpoint.server, "holding a valid hub credential");
+    let _ = announce.send(Joined { identity: identity.clone(), hub: connection.clone() });
+
+    let hub = Hub::watch(&connection, &identity.cluster, &mut tasks);
+    let signing = Signing::watch(process, settings, options, &hub, &mut tasks).await;
+    let (rotation, rotation_reports) = watch::channel(None);
+    let addons = async {
+        if settings.gates.is_on(gates::ADDON_MANAGEMENT) {
+            addon::run(process, options, spoke, &hub, &signing, &credential.endpoint).await;
+        }
+        std::future::pending::<Infallible>().await
+    };
+    let hub_hash = credential.endpoint.hash();
+    tokio::select! {
+        reason = heartbeat::run(&hub, hub_timeout) => Ok(reason),
+        never = secret.keep_current(&credential, &signing, &connection, &options.standing, &rotation) => match never {},
+        never = status::run(process, settings, options, spoke, &hub, &hub_hash, rotation_reports) => match never {},
+        never = addons => match never {},
+    }
+}
+
+/// The hub under one credential, with this cluster's ManagedCluster in view.
+struct Hub {
+    connection: Arc<Connection>,
+    cluster_name: String,
+    clusters: Arc<Cache<ManagedCluster>>,
+    cluster_changes: watch::Receiver<()>,
+}
+
+impl Hub {
+    fn watch(connection: &Arc<Connection>, cluster_name: &str, tasks: &mut Tasks) -> Self {
+        let (changed, cluster_changes) = watch::channel(());
+        let hub = Self {
+            connection: connection.clone(),
+            cluster_name: cluster_name.into(),
+            clusters: Arc::default(),
+            cluster_changes,
+        };
+        let watch = hub.watch_of(MANAGED_CLUSTERS.named("", cluster_name));
+        tasks.spawn(hub.clusters.clone().follow(watch, move |_| changed.send_replace(())));
+        hub
+    }
+
+    /// Each caller gets a bucket of its own, of the size that the Go agent's registration clients have.
+    fn client(&self) -> Client {
+        self.connection.client(DEFAULT_USER_AGENT, Some(Rate::CLIENT_GO_DEFAULT))
+    }
+
+    /// The hub refuses everything until its administrator accepts the cluster, and then we should be prompt.
+    fn watch_of(&self, collection: Path) -> Watch {
+        Watch::new(&self.client(), collection).retry_within(Duration::from_secs(5))
+    }
+
+    fn cluster(&self) -> Option<Arc<ManagedCluster>> {
+        self.clusters.get(&self.cluster_name)
+    }
+
+    fn accepted_cluster(&self) -> Option<Arc<ManagedCluster>> {
+        self.cluster().filter(|cluster| cluster.status.conditions.is(HUB_ACCEPTED, Truth::True))
+    }
+
+    async fn until(&self, is_reached: impl Fn(&ManagedCluster) -> bool) {
+        let _ = self.cluster_changes.clone().wait_for(|()| self.cluster().is_some_and(|c| is_reached(&c))).await;
+    }
+}
+
+async fn bootstrap_secret_changed(process: &Process, name: &str) -> &'static str {
+    let (cache, (changed, mut changes)) = (Arc::new(Cache::<Secret>::default()), watch::channel(()));
+    let client = process.management.client(DEFAULT_USER_AGENT, Some(process.rate));
+    let watch = Watch::new(&client, SECRETS.named(&process.home, name));
+    let compare = async {
+        // Its first appearance is no change.
+        let mut first = None;
+        let _ = changes
+            .wait_for(|()| match (&first, cache.get(name)) {
+                (None, now) => {
+                    first = now;
+                    false
+                }
+                (Some(first), now) => now.is_none_or(|now| now.data != first.data),
+            })
+            .await;
+    };
+    tokio::select! {
+        () = compare => "the bootstrap Secret changed",
+        never = cache.clone().follow(watch, move |_| changed.send_replace(())) => match never {},
+    }
+}

@@ -1,0 +1,91 @@
+//! Why a manifest is not applied, and when to try it again.
+
+use std::time::Duration;
+
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
+use serde_json::Value;
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::{Outcome, Task};
+use crate::{
+    ocm::{agent::work::executor::NotAllowed, update},
+    runtime::{backoff::Backoff, client},
+};
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_mins(2));
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn of(error: &anyhow::Error) -> Self {
+        let reason =
+            if error.is::<BadIgnoreFields>() { "AppliedManifestSSAIgnoreFieldError" } else { "AppliedManifestFailed" };
+        Self { reason, message: format!("Failed to apply manifest: {error:#}") }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("ignoreFields: {0:#}")]
+pub struct BadIgnoreFields(pub anyhow::Error);
+
+/// Another manager owns a field that a server-side apply would set.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct FieldConflict(pub client::Error);
+
+pub struct Failing {
+    failure: Failure,
+    circumstances: u64,
+    backoff: Backoff,
+    retry_at: Instant,
+}
+
+impl Failing {
+    pub fn after(before: Option<Box<Self>>, error: &anyhow::Error, task: &Task<'_>, circumstances: u64) -> Box<Self> {
+        let mut failure = Failure::of(error);
+        failure.message = without_secret_values(failure.message, task.wanted.body());
+        if before.as_ref().is_none_or(|before| before.failure.message != failure.message) {
+            warn!(object = %task.id, error = failure.message, "cannot apply");
+        }
+        let mut backoff = before.filter(|before| before.circumstances == circumstances).map_or(RETRY, |b| b.backoff);
+        let delay = match error {
+            _ if error.is::<NotAllowed>() => Duration::from_mins(1),
+            _ if error.is::<FieldConflict>() || error.is::<BadIgnoreFields>() => Duration::from_mins(5),
+            _ => backoff.fail(),
+        };
+        Box::new(Self { failure, circumstances, backoff, retry_at: Instant::now() + delay })
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        Outcome {
+            applied: Err(self.failure.clone()),
+            again: Some(self.retry_at.saturating_duration_since(Instant::now())),
+        }
+    }
+
+    pub fn standing(&self, circumstances: u64) -> Option<Outcome> {
+        (circumstances == self.circumstances && Instant::now() < self.retry_at).then(|| self.outcome())
+    }
+}
+
+/// Servers and admission webhooks quote the values that they refuse.
+fn without_secret_values(mut message: String, manifest: &Value) -> String {
+    if update::kind_of(manifest) != ("", "Secret") {
+        return message;
+    }
+    let values =
+        ["data", "stringData"].into_iter().filter_map(|map| manifest[map].as_object()).flat_map(|map| map.values());
+    for value in values.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)) {
+        let decoded = BASE64.decode(&value).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        // Very short values turn up in any sentence, and hiding them there would give them away.
+        for form in [BASE64.encode(&value), value].into_iter().chain(decoded).filter(|form| form.len() > 4) {
+            message = message.replace(&form, "[hidden]");
+        }
+    }
+    message
+}

@@ -1,0 +1,44 @@
+//! CEL over a live object. The `cel` crate parses, and it and `kube-cel` supply most functions.
+
+mod functions;
+mod interpreter;
+mod spelling;
+mod values;
+
+use cel::{Value, parser::Parser};
+
+use self::{interpreter::Interpreter, values::type_name};
+
+/// A condition holds no more, and the agent should not have to read more.
+const MAX_MESSAGE_BYTES: usize = 32768;
+/// The same as cel-go's.
+const MAX_PARSER_DEPTH: u16 = 250;
+
+/// An error never quotes a value, because the object may be a Secret.
+type Outcome<T = Value> = Result<T, String>;
+
+pub fn test(expression: &str, object: serde_json::Value) -> Outcome<bool> {
+    match evaluate(expression, &[("object", values::from_json(object))])? {
+        Value::Bool(truth) => Ok(truth),
+        other => Err(format!("its result has type {}, not bool", type_name(&other))),
+    }
+}
+
+pub fn message(expression: &str, object: serde_json::Value, result: bool) -> Outcome<String> {
+    match evaluate(expression, &[("object", values::from_json(object)), ("result", result.into())])? {
+        Value::String(text) => Ok(text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)].into()),
+        other => Err(format!("its result has type {}, not string", type_name(&other))),
+    }
+}
+
+fn evaluate(expression: &str, variables: &[(&'static str, Value)]) -> Outcome {
+    let parser = Parser::new().enable_optional_syntax(true).max_recursion_depth(MAX_PARSER_DEPTH);
+    let tree = parser.parse(&spelling::simplify(expression)).map_err(|failure| match failure.errors.first() {
+        Some(error) => format!("line {}, column {}: {:.500}", error.pos.0, error.pos.1, error.msg),
+        None => "it is not valid CEL".into(),
+    })?;
+    Interpreter::run(&tree, variables)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,85 @@
+//! Every result here is also the Go agent's.
+
+use serde_json::json;
+
+use super::*;
+
+fn object() -> serde_json::Value {
+    json!({
+        "labels": { "b": "2", "a/b": "1", "c": "3" },
+        "spec": { "replicas": 3, "ratio": 0.5, "name": "wéb-1", "none": null, "password": "hunter2" },
+        "status": { "at": "2024-05-06T07:08:09Z", "conditions": [
+            { "type": "Ready", "status": "True" },
+            { "type": "Old", "status": "False", "reason": "Gone" },
+        ]},
+        "many": (0..2000).collect::<Vec<_>>(),
+    })
+}
+
+#[test]
+fn these_hold() {
+    let cases = [
+        "object.spec.replicas == 3 && object.spec.replicas < 3.5 && object.spec.ratio > 0",
+        "type(object.spec.replicas) == int && type(object.spec.name) == string",
+        "has(object.spec.none) && !has(object.spec.missing) && !has(object.spec.name.deeper)",
+        "object.?missing.deeper.orValue(1) == 1 && object.?spec.replicas.orValue(object.missing) == 3",
+        "!object.status.conditions[?5].type.hasValue() && [?object.?missing, ?object.?spec].size() == 1",
+        "object.?spec.name.optMap(name, name + '!') == optional.of('wéb-1!')",
+        "(object.missing || true) && !(object.missing && false)",
+        "object.status.conditions.exists(c, c.reason == 'Gone')",
+        "!object.status.conditions.all(c, c.reason == 'Other')",
+        "object.status.conditions.exists_one(c, c.status == 'True')",
+        "object.status.conditions.filter(c, c.status == 'True').map(c, [c.type].map(t, t)) == [['Ready']]",
+        "hasConditions(object.status) && !hasConditions(object.spec) && !hasConditions({'conditions': []})",
+        "'a/b' in object.labels && object.labels['a/b'] == object.labels.`a/b`",
+        "object.spec.name.size() == 5 && object.spec.name.upperAscii().split('-') == ['WéB', '1']",
+        "'abc'.split('') == ['a', 'b', 'c']",
+        r"object.spec.name.matches('^w.b-\\d$') && !object.spec.name.matches(r'^\w+-1$') && '{a}'.matches('{a}')",
+        "'%d %s'.format([object.spec.replicas, [object.labels]]) == '3 [{a/b: 1, b: 2, c: 3}]'",
+        r#""a\'b\"" == '''a'b"''' && r'\d' == '\\d' && !!true && --1 == 1 && 1--1 == 2 // it's !!"#,
+        "quantity('1Gi') == quantity('1024Mi') && quantity('1').isGreaterThan(quantity('500m'))",
+        "semver('1.2.3').isLessThan(semver('1.10.0')) && url('https://example.com:8443').getPort() == '8443'",
+        "cidr('10.0.0.0/8').containsIP(ip('10.1.1.1')) && format.dns1123Label().validate('Not_ok').hasValue()",
+        "format.named('uuid').hasValue() && !format.named('other').hasValue()",
+        "string(timestamp(object.status.at) + duration('1.5s')) == '2024-05-06T07:08:10.5Z'",
+        "timestamp('2024-01-01T10:00:00+02:00').getHours() == 8 && int(timestamp(60)) == 60",
+        "string(duration('1h')) == '3600s'",
+        "object.many.map(n, n * 2).all(n, n < 2 * object.many.size()) && object.many.max() == 1999",
+    ];
+    for expression in cases {
+        assert_eq!(test(expression, object()), Ok(true), "{expression}");
+    }
+}
+
+#[test]
+fn these_fail_without_quoting_the_object() {
+    let cases = [
+        ("object.spec.missing == 1", "no such key: missing"),
+        ("object.spec.password.deeper", "no such key: deeper"),
+        ("object.labels[object.spec.password] == ''", "no such key or index"),
+        ("object.status.conditions.all(c, c.reason == 'Gone')", "no such key: reason"),
+        ("object.spec.password", "its result has type string, not bool"),
+        ("object.spec.password + 1 == 2", "+ fails on its arguments (string, int)"),
+        ("int(object.spec.password) == 2", "int fails on its arguments (string)"),
+        ("object.spec.replicas / 0 == 1", "/ overflows or divides by zero"),
+        ("result", "undeclared reference to 'result'"),
+        ("object.unknown()", "undeclared reference to 'unknown'"),
+        ("Thing{a: 1} == 1", "there are no message types to construct"),
+        ("object.many.all(a, object.many.all(b, true)) || true", "it takes more than 1000000 steps"),
+    ];
+    for (expression, expected) in cases {
+        assert_eq!(test(expression, object()), Err(expected.into()), "{expression}");
+    }
+}
+
+#[test]
+fn a_syntax_error_gives_its_place() {
+    let error = test("true &&\n  )", object()).unwrap_err();
+    assert!(error.starts_with("line 2, column 3: "), "{error}");
+}
+
+#[test]
+fn a_message_sees_the_result_and_must_be_a_string() {
+    assert_eq!(message("result ? 'up' : object.spec.name", object(), false), Ok("wéb-1".into()));
+    assert_eq!(message("result", object(), true), Err("its result has type bool, not string".into()));
+}

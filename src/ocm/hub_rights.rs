@@ -1,0 +1,63 @@
+//! Asks a hub whether a credential has the rights that an agent needs.
+
+use std::fmt;
+
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::runtime::client::{Client, Error, Resource};
+
+const CLUSTERS: &str = "cluster.open-cluster-management.io";
+const CERTIFICATES: &str = "certificates.k8s.io";
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Right<'a> {
+    verb: &'a str,
+    group: &'a str,
+    resource: &'a str,
+    subresource: &'a str,
+    namespace: &'a str,
+    name: &'a str,
+}
+
+impl<'a> Right<'a> {
+    fn on(group: &'a str, resource: &'a str) -> Self {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        Self { group, resource, subresource, ..Self::default() }
+    }
+
+    fn to(self, verbs: &'a str) -> impl Iterator<Item = Self> {
+        verbs.split(' ').map(move |verb| Self { verb, ..self })
+    }
+}
+
+impl fmt::Display for Right<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} {}{}{}",
+            self.verb,
+            self.resource,
+            if self.subresource.is_empty() { "" } else { "/" },
+            self.subresource
+        )
+    }
+}
+
+/// What a bootstrap credential needs.
+pub fn to_join() -> Vec<Right<'static>> {
+    let requests = Right::on(CERTIFICATES, "certificatesigningrequests").to("create get list watch");
+    Right::on(CLUSTERS, "managedclusters").to("create get").chain(requests).collect()
+}
+
+pub async fn first_missing<'a>(hub: &Client, rights: Vec<Right<'a>>) -> Result<Option<Right<'a>>, Error> {
+    let reviews = Resource::of::<SelfSubjectAccessReview>().collection("");
+    for right in rights {
+        let review = json!({ "spec": { "resourceAttributes": right } });
+        if hub.create(&reviews, &review).await?.parse::<Value>()?["status"]["allowed"] != true {
+            return Ok(Some(right));
+        }
+    }
+    Ok(None)
+}

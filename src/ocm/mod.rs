@@ -1,0 +1,9 @@
+//! Open Cluster Management: the agent that joins a hub, and the operator that runs the agent.
+
+pub mod agent;
+pub mod api;
+mod arn;
+mod hub_rights;
+mod process;
+mod tls_profile;
+mod update;

@@ -1,0 +1,247 @@
+//! A watched collection, held by name as whatever slim type the reader needs.
+
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
+
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tracing::warn;
+
+use super::{
+    client::{Error, Reply},
+    watch::{Event, Item, Version, Watch},
+};
+
+pub struct Cache<T> {
+    state: Mutex<State<T>>,
+    progress: watch::Sender<Progress>,
+}
+
+#[derive(Clone, Default)]
+struct Progress {
+    listed: bool,
+    stalled: Option<Error>,
+}
+
+struct State<T> {
+    entries: BTreeMap<Box<str>, Entry<T>>,
+    /// How far the watch has come.
+    position: Version,
+    listing: bool,
+}
+
+struct Entry<T> {
+    object: Arc<T>,
+    version: Version,
+    /// The listing under way has shown it, or we have written it since that listing began.
+    confirmed: bool,
+}
+
+impl<T> Default for Cache<T> {
+    fn default() -> Self {
+        let state = State { entries: BTreeMap::new(), position: Version::default(), listing: false };
+        Self { state: Mutex::new(state), progress: watch::Sender::default() }
+    }
+}
+
+impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
+    /// Fills the cache and keeps it current. `changed` hears only of objects whose `T` differs, so what
+    /// `T` leaves out wakes nothing. It also hears an empty name when the watch first lists or stalls.
+    pub async fn follow(self: Arc<Self>, watch: Watch, changed: impl Fn(&str) + Send + Sync) -> Infallible {
+        let mut sink = |event: Event<'_>| {
+            let names = self.absorb(event);
+            names.iter().for_each(|name| changed(name));
+        };
+        watch.run(&mut sink).await
+    }
+
+    fn absorb(&self, event: Event<'_>) -> Vec<Box<str>> {
+        let mut state = self.state.lock();
+        match event {
+            Event::Listing => {
+                state.entries.values_mut().for_each(|entry| entry.confirmed = false);
+                (state.position, state.listing) = (Version::default(), true);
+                Vec::new()
+            }
+            Event::Present(item) => {
+                // A listing comes in the order of names, so its items say nothing of how far it has come.
+                if !state.listing {
+                    state.position = item.version;
+                }
+                match state.store(&item) {
+                    Ok((_, true)) => vec![item.name.into()],
+                    Ok((_, false)) => Vec::new(),
+                    Err(error) => {
+                        warn!(name = &*item.name, %error, "keeping the last readable version of an object");
+                        Vec::new()
+                    }
+                }
+            }
+            Event::Deleted(item) => {
+                state.position = item.version;
+                let recreated = state.entries.get(&*item.name).is_some_and(|held| held.version.is_after(item.version));
+                if !recreated {
+                    state.entries.remove(&*item.name);
+                }
+                vec![item.name.into()]
+            }
+            Event::Listed(version) => {
+                (state.position, state.listing) = (version, false);
+                let gone = state.entries.extract_if(.., |_, entry| !entry.confirmed).map(|(name, _)| name);
+                let first = !self.progress.send_replace(Progress { listed: true, stalled: None }).listed;
+                gone.chain(first.then(Box::default)).collect()
+            }
+            Event::Live => {
+                self.progress.send_if_modified(|progress| progress.stalled.take().is_some());
+                Vec::new()
+            }
+            Event::Stalled(error) => {
+                let mut first = false;
+                self.progress.send_modify(|progress| first = progress.stalled.replace(error.clone()).is_none());
+                first.then(Box::default).into_iter().collect()
+            }
+        }
+    }
+
+    /// Takes in the reply to our own request, so that the next pass does not act on what came before it.
+    pub fn put(&self, reply: &Reply) -> Result<Arc<T>, Error> {
+        let item = Item::parse(&reply.0)?;
+        let mut state = self.state.lock();
+        if state.position.covers(item.version) {
+            // The watch got there first, and may have seen the object deleted since.
+            return reply.parse().map(Arc::new);
+        }
+        state.store(&item).map(|(object, _)| object)
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<T>> {
+        self.state.lock().entries.get(name).map(|entry| entry.object.clone())
+    }
+
+    /// Every object by name, or `None` before the first complete listing: unknown is not empty.
+    pub fn all(&self) -> Option<Vec<(String, Arc<T>)>> {
+        let state = self.state.lock();
+        self.is_listed()
+            .then(|| state.entries.iter().map(|(name, held)| (name.to_string(), held.object.clone())).collect())
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.progress.borrow().listed
+    }
+
+    /// Why changes are not arriving, if they are not.
+    pub fn stall(&self) -> Option<Error> {
+        self.progress.borrow().stalled.clone()
+    }
+
+    pub async fn listed(&self) {
+        let _ = self.progress.subscribe().wait_for(|progress| progress.listed).await;
+    }
+
+    /// Waits for the first listing, or for the first failure to get it.
+    pub async fn first_answer(&self) -> Result<(), Error> {
+        let _ = self.progress.subscribe().wait_for(|progress| progress.listed || progress.stalled.is_some()).await;
+        self.stall().filter(|_| !self.is_listed()).map_or(Ok(()), Err)
+    }
+}
+
+impl<T: DeserializeOwned + PartialEq> State<T> {
+    /// The object now held, and whether it differs from the one before.
+    fn store(&mut self, item: &Item<'_>) -> Result<(Arc<T>, bool), Error> {
+        if let Some(held) = self.entries.get_mut(&*item.name) {
+            // An unconfirmed entry yields to any version: after an etcd restore, older is the truth.
+            if std::mem::replace(&mut held.confirmed, true) && held.version.covers(item.version) {
+                return Ok((held.object.clone(), false));
+            }
+        }
+        let object: Arc<T> =
+            Arc::new(serde_json::from_slice(item.json).map_err(|error| Error::unreadable::<T>(&error))?);
+        let entry = Entry { object: object.clone(), version: item.version, confirmed: true };
+        let before = self.entries.insert(item.name.as_ref().into(), entry);
+        let differs = before.is_none_or(|before| before.object != object);
+        Ok((object, differs))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+    use serde_json::json;
+
+    use super::*;
+
+    #[derive(Debug, Deserialize, PartialEq)]
+    struct Slim {
+        spec: u32,
+    }
+
+    fn object(name: &str, version: u32, spec: impl Into<serde_json::Value>) -> Reply {
+        let metadata = json!({ "name": name, "resourceVersion": version.to_string() });
+        Reply(json!({ "metadata": metadata, "spec": spec.into() }).to_string().into())
+    }
+
+    fn present(cache: &Cache<Slim>, object: &Reply) -> Vec<Box<str>> {
+        cache.absorb(Event::Present(Item::parse(&object.0).unwrap()))
+    }
+
+    fn list(cache: &Cache<Slim>, version: &str, objects: &[Reply]) -> Vec<Box<str>> {
+        cache.absorb(Event::Listing);
+        let mut changed: Vec<_> = objects.iter().flat_map(|object| present(cache, object)).collect();
+        changed.extend(cache.absorb(Event::Listed(Version::parse(version))));
+        changed
+    }
+
+    #[test]
+    fn nothing_is_absent_before_the_listing_ends() {
+        let cache = Cache::<Slim>::default();
+        assert!(cache.all().is_none());
+        list(&cache, "5", &[object("a", 1, 1), object("b", 2, 1)]);
+        cache.absorb(Event::Listing);
+        present(&cache, &object("a", 1, 1));
+        assert!(cache.get("b").is_some());
+        assert_eq!(cache.absorb(Event::Listed(Version::parse("9"))), ["b".into()]);
+        assert!(cache.get("b").is_none());
+    }
+
+    #[test]
+    fn a_change_outside_the_projection_wakes_nothing() {
+        let cache = Cache::<Slim>::default();
+        list(&cache, "5", &[object("a", 1, 1)]);
+        assert_eq!(present(&cache, &object("a", 6, 1)), []);
+        assert_eq!(present(&cache, &object("a", 7, 2)), ["a".into()]);
+    }
+
+    #[test]
+    fn a_late_event_does_not_undo_our_write() {
+        let cache = Cache::<Slim>::default();
+        list(&cache, "5", &[]);
+        cache.put(&object("a", 8, 2)).unwrap();
+        present(&cache, &object("a", 7, 1));
+        assert_eq!(cache.get("a").unwrap().spec, 2);
+    }
+
+    #[test]
+    fn a_late_reply_does_not_bring_back_a_deleted_object() {
+        let cache = Cache::<Slim>::default();
+        list(&cache, "5", &[]);
+        cache.absorb(Event::Deleted(Item::parse(&object("a", 9, 1).0).unwrap()));
+        cache.put(&object("a", 8, 1)).unwrap();
+        assert!(cache.get("a").is_none());
+    }
+
+    #[test]
+    fn a_listing_from_a_restored_server_wins() {
+        let cache = Cache::<Slim>::default();
+        list(&cache, "90", &[object("a", 80, 2)]);
+        assert_eq!(list(&cache, "20", &[object("a", 10, 1)]), ["a".into()]);
+        assert_eq!(cache.get("a").unwrap().spec, 1);
+    }
+
+    #[test]
+    fn an_unreadable_object_is_not_taken_for_a_deleted_one() {
+        let cache = Cache::<Slim>::default();
+        list(&cache, "5", &[object("a", 1, 1)]);
+        assert_eq!(list(&cache, "9", &[object("a", 6, "text"), object("b", 7, 1)]), ["b".into()]);
+        assert_eq!(cache.get("a").unwrap().spec, 1);
+    }
+}

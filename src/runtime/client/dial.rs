@@ -1,0 +1,96 @@
+//! Opens TCP connections to an API server, through a proxy if one is set.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use anyhow::{Context as _, Result, bail};
+use futures::{FutureExt as _, TryFutureExt as _, future::BoxFuture};
+use http::Uri;
+use hyper_rustls::{HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_util::{
+    client::{
+        legacy::connect::{
+            HttpConnector,
+            proxy::{SocksV5, Tunnel},
+        },
+        proxy::matcher::{Intercept, Matcher},
+    },
+    rt::TokioIo,
+};
+use rustls::ClientConfig;
+use tokio::net::TcpStream;
+use tower::{BoxError, Service, ServiceExt as _};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
+
+type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
+
+#[derive(Clone)]
+pub struct Dialer {
+    tcp: HttpConnector,
+    proxy: Option<Intercept>,
+    /// For an https proxy. Go checks it against the cluster's authorities too.
+    proxy_tls: Arc<ClientConfig>,
+}
+
+impl Dialer {
+    pub fn new(server: &Uri, proxy_url: Option<&str>, proxy_tls: ClientConfig) -> Result<Self> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        tcp.set_keepalive(Some(TCP_KEEPALIVE));
+        let proxy = match proxy_url {
+            // The URL is left out of the message: it may hold a password.
+            Some(url) => Some(Matcher::builder().all(url).build().intercept(server).context("proxy-url is not a URL")?),
+            None if is_loopback(server) => None,
+            None => Matcher::from_env().intercept(server),
+        };
+        if let Some(scheme) = proxy.as_ref().and_then(|proxy| proxy.uri().scheme_str())
+            && !matches!(scheme, "http" | "https" | "socks5" | "socks5h")
+        {
+            bail!("a {scheme} proxy is not supported: use http, https or socks5");
+        }
+        Ok(Self { tcp, proxy, proxy_tls: Arc::new(proxy_tls) })
+    }
+}
+
+/// Go sends nothing for the local machine through a proxy from the environment.
+fn is_loopback(server: &Uri) -> bool {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+impl Service<Uri> for Dialer {
+    type Response = Stream;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Stream, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, server: Uri) -> Self::Future {
+        let tcp = self.tcp.clone();
+        let Some(proxy) = &self.proxy else {
+            return tcp.oneshot(server).map_ok(MaybeHttpsStream::Http).err_into().boxed();
+        };
+        if matches!(proxy.uri().scheme_str(), Some("socks5" | "socks5h")) {
+            let mut socks = SocksV5::new(proxy.uri().clone(), tcp);
+            if let Some((user, password)) = proxy.raw_auth() {
+                socks = socks.with_auth(user.into(), password.into());
+            }
+            return socks.oneshot(server).map_ok(MaybeHttpsStream::Http).err_into().boxed();
+        }
+        let tls = HttpsConnectorBuilder::new().with_tls_config((*self.proxy_tls).clone());
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), tls.https_or_http().enable_http1().wrap_connector(tcp));
+        if let Some(authorization) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(authorization.clone());
+        }
+        tunnel.oneshot(server).err_into().boxed()
+    }
+}

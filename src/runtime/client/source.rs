@@ -1,0 +1,132 @@
+//! Where a connection's address and credentials come from, and reading them afresh.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
+use kube::{Config, config::Kubeconfig};
+use secrecy::ExposeSecret as _;
+
+use crate::runtime::pod;
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// Kubeconfig files, merged in order.
+    Files(Vec<PathBuf>),
+    InCluster,
+}
+
+/// Everything that a source's files held at one moment.
+pub struct Settings {
+    /// With no client certificate, token file or proxy: those are the fields below.
+    pub config: Config,
+    pub credentials: Credentials,
+    pub proxy_url: Option<String>,
+}
+
+/// The parts that are rotated under a running process.
+#[derive(Default, PartialEq)]
+pub struct Credentials {
+    pub authorities: Option<Vec<u8>>,
+    pub certificate: Option<Vec<u8>>,
+    pub key: Option<Vec<u8>>,
+    pub token: Option<String>,
+}
+
+impl Source {
+    pub fn file(path: &Path) -> Self {
+        Self::Files(vec![path.to_owned()])
+    }
+
+    /// `--kubeconfig`, else `KUBECONFIG`, else the pod's service account. Never `~/.kube/config` unasked:
+    /// a controller must not start on whichever cluster its operator last looked at.
+    pub fn choose(flag: Option<&Path>) -> Self {
+        if let Some(path) = flag {
+            return Self::file(path);
+        }
+        let listed = env::var_os("KUBECONFIG").unwrap_or_default();
+        let paths: Vec<_> = env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect();
+        if paths.is_empty() { Self::InCluster } else { Self::Files(paths) }
+    }
+
+    pub fn load(&self) -> Result<Settings> {
+        match self {
+            Self::Files(paths) => {
+                let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+                load_files(paths).with_context(|| format!("load kubeconfig {}", names.join(", ")))
+            }
+            Self::InCluster => load_in_cluster(),
+        }
+    }
+}
+
+fn load_in_cluster() -> Result<Settings> {
+    let mut config =
+        Config::incluster().context("this is not a pod with a service account: pass --kubeconfig or set KUBECONFIG")?;
+    let credentials = Credentials {
+        authorities: data_or_file(None, Some(&format!("{}/ca.crt", pod::SERVICE_ACCOUNT_DIR)))?,
+        token: read_token(config.auth_info.token_file.take())?,
+        ..Credentials::default()
+    };
+    config.root_cert_file = None;
+    Ok(Settings { config, credentials, proxy_url: None })
+}
+
+fn load_files(paths: &[PathBuf]) -> Result<Settings> {
+    let mut merged = Kubeconfig::default();
+    // As with kubectl, a list may name files that are not there.
+    for path in paths.iter().filter(|path| paths.len() == 1 || path.exists()) {
+        merged = merged.merge(Kubeconfig::read_from(path).map_err(|error| without_excerpt(&error))?)?;
+    }
+    let (_, cluster) = current_cluster(&merged)?;
+    let proxy_url = cluster.proxy_url.clone().filter(|url| !url.is_empty());
+    let authorities =
+        data_or_file(cluster.certificate_authority_data.as_deref(), cluster.certificate_authority.as_deref())?;
+
+    let mut config = Config::try_from(merged).map_err(|error| without_excerpt(&error))?;
+    let user = &mut config.auth_info;
+    let (certificate_data, key_data) = (user.client_certificate_data.take(), user.client_key_data.take());
+    let key_data = key_data.as_ref().map(|key| key.expose_secret());
+    let credentials = Credentials {
+        authorities,
+        certificate: data_or_file(certificate_data.as_deref(), user.client_certificate.take().as_deref())?,
+        key: data_or_file(key_data, user.client_key.take().as_deref())?,
+        token: read_token(user.token_file.take())?
+            .or_else(|| user.token.take().map(|token| token.expose_secret().trim().to_owned())),
+    };
+    Ok(Settings { config, credentials, proxy_url })
+}
+
+/// The name and entry of the cluster that the current context selects.
+pub fn current_cluster(kubeconfig: &Kubeconfig) -> Result<(&str, &kube::config::Cluster)> {
+    let Some(current) = kubeconfig.current_context.as_ref().filter(|name| !name.is_empty()) else {
+        bail!("current-context is not set");
+    };
+    let context = kubeconfig.contexts.iter().find(|context| &context.name == current);
+    let name =
+        &context.and_then(|named| named.context.as_ref()).with_context(|| format!("no context {current:?}"))?.cluster;
+    let cluster = kubeconfig.clusters.iter().find(|cluster| &cluster.name == name);
+    Ok((name, cluster.and_then(|named| named.cluster.as_ref()).with_context(|| format!("no cluster {name:?}"))?))
+}
+
+/// Parse errors quote the lines around the fault, and those may hold a credential.
+pub fn without_excerpt(error: &dyn std::error::Error) -> anyhow::Error {
+    anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
+}
+
+fn data_or_file(base64: Option<&str>, path: Option<&str>) -> Result<Option<Vec<u8>>> {
+    if let Some(text) = base64.filter(|text| !text.is_empty()) {
+        let packed: String = text.split_whitespace().collect();
+        return BASE64.decode(packed).map(Some).map_err(|_| anyhow!("a `-data` field is not base64"));
+    }
+    let path = path.filter(|path| !path.is_empty());
+    path.map(|path| fs::read(path).with_context(|| format!("read {path}"))).transpose()
+}
+
+fn read_token(path: Option<String>) -> Result<Option<String>> {
+    let read = |path: String| fs::read_to_string(&path).with_context(|| format!("read the token in {path}"));
+    Ok(path.filter(|path| !path.is_empty()).map(read).transpose()?.map(|token| token.trim().to_owned()))
+}

@@ -1,0 +1,49 @@
+//! Secrets that deckhand keeps. There is no `Debug` here, so that none can reach a log.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{ByteString, api::core::v1 as core};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    client::{Client, Error, Reply, Resource},
+    object::Meta,
+    patch,
+};
+
+pub const SECRETS: Resource = Resource::of::<core::Secret>();
+
+pub type Data = BTreeMap<String, ByteString>;
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub struct Secret {
+    pub metadata: Meta,
+    pub data: Data,
+}
+
+impl Secret {
+    /// Empty if there is no such key.
+    pub fn get(&self, key: &str) -> &[u8] {
+        self.data.get(key).map_or(&[], |value| &value.0)
+    }
+}
+
+pub fn data<'a, V: Into<Vec<u8>>>(entries: impl IntoIterator<Item = (&'a str, V)>) -> Data {
+    entries.into_iter().map(|(key, value)| (key.to_owned(), ByteString(value.into()))).collect()
+}
+
+/// Creates the Secret, or writes `data` into it and keeps its other keys and fields.
+///
+/// This updates and does not patch, because the roles that agents are given in their own namespace may lack `patch`.
+pub async fn save(client: &Client, namespace: &str, name: &str, data: &Data) -> Result<Reply, Error> {
+    let path = SECRETS.object(namespace, name);
+    let Some(existing) = client.find(&path).await? else {
+        let secret = json!({ "metadata": { "name": name }, "type": "Opaque", "data": data });
+        return client.create(&SECRETS.collection(namespace), &secret).await;
+    };
+    let mut secret = existing.parse()?;
+    patch::apply(&mut secret, &json!({ "data": data }));
+    client.replace(&path, &secret).await
+}

@@ -1,0 +1,59 @@
+//! Orderly exit: the first signal drains, the second aborts.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+/// Leaves time to release the lease inside the ten seconds that the Go programs allow themselves.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Default)]
+pub struct Shutdown(CancellationToken);
+
+impl Shutdown {
+    pub fn request(&self) {
+        self.0.cancel();
+    }
+
+    pub fn is_requested(&self) -> bool {
+        self.0.is_cancelled()
+    }
+
+    pub async fn requested(&self) {
+        self.0.cancelled().await;
+    }
+
+    /// Runs `work` only until shutdown is requested.
+    pub async fn unless_requested<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.0.run_until_cancelled(work).await
+    }
+
+    /// Gives `work` a few seconds past the request to end by itself.
+    pub async fn drain(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let deadline = async {
+            self.requested().await;
+            tokio::time::sleep(DRAIN_TIMEOUT).await;
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            () = deadline => {
+                warn!("abandoning work that did not finish in time");
+                Ok(())
+            }
+        }
+    }
+
+    /// Ends, with an error, only at the second signal.
+    pub async fn on_signals(&self) -> Result<()> {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut next = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        next().await;
+        info!("shutting down");
+        self.request();
+        next().await;
+        bail!("stopped by a second signal")
+    }
+}

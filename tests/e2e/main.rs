@@ -1,0 +1,3 @@
+//! The built binary against real control planes.
+
+mod node_servant;
