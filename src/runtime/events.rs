@@ -136,7 +136,7 @@ impl Writer {
     }
 }
 
-/// An Event's name must be a DNS name, which that of a ClusterRole, say, need not be.
+/// An Event's name must be a DNS name, which that of a `ClusterRole`, say, need not be.
 fn name_stem(name: &str) -> String {
     let plain = name.chars().take(200).map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
     let stem = plain.collect::<String>().trim_matches('-').to_owned();

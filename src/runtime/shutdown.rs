@@ -27,8 +27,9 @@ impl Shutdown {
     }
 
     /// Runs `work` only until shutdown is requested.
-    pub async fn unless_requested<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        self.0.run_until_cancelled(work).await
+    pub fn unless_requested<T>(&self, work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+        // Boxed, or each future that wraps it would hold room for another copy.
+        self.0.run_until_cancelled(Box::pin(work))
     }
 
     /// Gives `work` a few seconds past the request to end by itself.

@@ -1,18 +1,12 @@
 //! Runs the reference manifests in `$DECKHAND_REFERENCE/golden/node-servant` through the binary.
 
-// Lets clippy see the helpers as test code.
-#![cfg(test)]
+use std::{fs, path::Path, process::Command};
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use crate::{BINARY, reference};
 
 #[test]
 fn every_reference_manifest_is_converted_or_refused() {
-    let reference = env::var_os("DECKHAND_REFERENCE").expect("DECKHAND_REFERENCE must name the reference folder");
-    let root = PathBuf::from(reference).join("golden/node-servant");
+    let root = reference("golden/node-servant");
     let entries = fs::read_dir(&root).unwrap_or_else(|error| panic!("{}: {error}", root.display()));
     let cases: Vec<_> = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
     assert!(!cases.is_empty(), "{} holds no cases", root.display());
@@ -28,7 +22,7 @@ fn check(case: &Path) {
     let input = fs::read_to_string(case.join("input.yaml")).unwrap();
     fs::write(&manifest, &input).unwrap();
     let run = |flags: &[&str]| {
-        let output = Command::new(env!("CARGO_BIN_EXE_deckhand"))
+        let output = Command::new(BINARY)
             .args(["node-servant", "config", "control-plane", "--pod-manifests-path"])
             .arg(folder.path())
             .args(flags)

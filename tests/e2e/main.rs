@@ -1,3 +1,8 @@
 //! The built binary against real control planes.
 
+// Lets clippy see the helpers as test code.
+#![cfg(test)]
+
 mod node_servant;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_deckhand");

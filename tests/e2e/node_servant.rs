@@ -1,8 +1,5 @@
 //! `deckhand node-servant` on a temporary manifests folder.
 
-// Lets clippy see the helpers as test code.
-#![cfg(test)]
-
 use std::{
     collections::BTreeSet,
     fs::{self, Permissions},
@@ -16,7 +13,8 @@ use std::{
 use rustix::fs::{CWD, FileType, Mode, XattrFlags, getxattr, inotify, mknodat, setxattr};
 use tempfile::TempDir;
 
-const DECKHAND: &str = env!("CARGO_BIN_EXE_deckhand");
+use crate::BINARY;
+
 const MANIFEST: &str = "kube-apiserver.yaml";
 const BACKUP: &str = ".kube-apiserver.yaml.orig";
 
@@ -79,7 +77,7 @@ impl Folder {
     }
 
     fn run(&self, flags: &[&str]) -> Output {
-        self.run_through(Command::new(DECKHAND), flags)
+        self.run_through(Command::new(BINARY), flags)
     }
 
     /// Returns stderr.
@@ -293,7 +291,7 @@ fn a_write_that_stops_halfway_leaves_the_old_manifest() {
     // A write past the file size limit kills the process, or fails as on a full disk if the signal is ignored.
     let run_limited = |setup: &str| {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("{setup}; ulimit -c 0; ulimit -f 2; exec \"$@\""), "sh", DECKHAND]);
+        shell.args(["-c", &format!("{setup}; ulimit -c 0; ulimit -f 2; exec \"$@\""), "sh", BINARY]);
         folder.run_through(shell, &[])
     };
 
@@ -343,7 +341,7 @@ fn only_a_regular_file_in_a_folder_will_do() {
     folder.fails(&[], "not a regular file");
 
     let not_a_folder = format!("--pod-manifests-path={}", folder.path(MANIFEST).display());
-    let output = Command::new(DECKHAND).args(["node-servant", "config", "control-plane", &not_a_folder]).output();
+    let output = Command::new(BINARY).args(["node-servant", "config", "control-plane", &not_a_folder]).output();
     assert!(stderr_of(output.unwrap(), 1).contains("check --pod-manifests-path"));
 }
 
@@ -362,7 +360,7 @@ fn openyurts_other_subcommands_are_refused_by_name() {
     for arguments in
         [&["convert", "--node-name=a", "-k", "b"][..], &["revert"], &["static-pod-upgrade", "--mode", "OTA"]]
     {
-        let stderr = stderr_of(Command::new(DECKHAND).arg("node-servant").args(arguments).output().unwrap(), 1);
+        let stderr = stderr_of(Command::new(BINARY).arg("node-servant").args(arguments).output().unwrap(), 1);
         assert!(stderr.contains(&format!("`node-servant {}` is not supported", arguments[0])), "{stderr}");
     }
 }

@@ -169,7 +169,7 @@ pub struct IgnoreFields {
     /// `OnSpokePresent`: set only at creation. `OnSpokeChange`: set again only when the manifest changes.
     #[schemars(extend("default" = "OnSpokePresent", "enum" = ["OnSpokePresent", "OnSpokeChange"]))]
     pub condition: String,
-    /// The fields, as JSONPaths.
+    /// The fields, as `JSONPaths`.
     #[serde(default)]
     pub json_paths: Vec<String>,
     /// The fields, as JSON pointers.

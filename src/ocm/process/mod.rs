@@ -110,7 +110,7 @@ pub async fn run(
     tokio::select! {
         biased;
         outcome = shutdown.on_signals() => outcome,
-        outcome = start(flags, program, health, &shutdown, work) => outcome,
+        outcome = Box::pin(start(flags, program, health, &shutdown, work)) => outcome,
     }
 }
 

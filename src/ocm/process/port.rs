@@ -71,15 +71,14 @@ impl Flags {
 
     pub fn read(self) -> Result<Port> {
         let Self { listen, tls_min_version, tls_cipher_suites, config } = self;
-        let mut port = match given::<String>(config) {
-            Some(path) => read_config(&path).with_context(|| format!("--config {path}"))?,
-            None => {
-                let (version, suites) = (tls_min_version.unwrap_or_default(), tls_cipher_suites.unwrap_or_default());
-                let suites: Vec<_> = tls_profile::split_suites(&suites).collect();
-                let profile = (!version.is_empty() || !suites.is_empty()).then(|| Profile::new(&version, &suites));
-                let profile = profile.transpose().context("--tls-min-version and --tls-cipher-suites")?;
-                Port { address: String::new(), profile, certificate: None }
-            }
+        let mut port = if let Some(path) = given::<String>(config) {
+            read_config(&path).with_context(|| format!("--config {path}"))?
+        } else {
+            let (version, suites) = (tls_min_version.unwrap_or_default(), tls_cipher_suites.unwrap_or_default());
+            let suites: Vec<_> = tls_profile::split_suites(&suites).collect();
+            let profile = (!version.is_empty() || !suites.is_empty()).then(|| Profile::new(&version, &suites));
+            let profile = profile.transpose().context("--tls-min-version and --tls-cipher-suites")?;
+            Port { address: String::new(), profile, certificate: None }
         };
         port.address = given(listen).or(given(Some(port.address))).unwrap_or_else(|| "0.0.0.0:8443".into());
         Ok(port)

@@ -89,7 +89,7 @@ fn load_files(paths: &[PathBuf]) -> Result<Settings> {
     let mut config = Config::try_from(merged).map_err(|error| without_excerpt(&error))?;
     let user = &mut config.auth_info;
     let (certificate_data, key_data) = (user.client_certificate_data.take(), user.client_key_data.take());
-    let key_data = key_data.as_ref().map(|key| key.expose_secret());
+    let key_data = key_data.as_ref().map(secrecy::ExposeSecret::expose_secret);
     let credentials = Credentials {
         authorities,
         certificate: data_or_file(certificate_data.as_deref(), user.client_certificate.take().as_deref())?,

@@ -58,7 +58,7 @@ mod tests {
             let waits = futures::future::join_all((0..6).map(|_| bucket.take())).await;
             assert_eq!(waits.iter().map(Duration::as_millis).collect::<Vec<_>>(), [0, 0, 0, 100, 200, 300]);
             // A long rest earns no more than the burst.
-            tokio::time::sleep(Duration::from_secs(60)).await;
+            tokio::time::sleep(Duration::from_mins(1)).await;
         }
     }
 

@@ -1,5 +1,7 @@
 //! Reading the fields that Kubernetes objects have in common.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
@@ -48,4 +50,28 @@ pub fn manifest_statuses(work: &Value) -> &[Value] {
 /// The URL path of an API version: `/api/v1`, `/apis/apps/v1`.
 pub fn api_root(api_version: &str) -> String {
     if api_version.contains('/') { format!("/apis/{api_version}") } else { format!("/api/{api_version}") }
+}
+
+/// Like `assert_eq!`, but names each place where two large values differ.
+#[track_caller]
+pub fn assert_same(what: &str, found: &Value, expected: &Value) {
+    let differences = differences("", found, expected);
+    assert!(differences.is_empty(), "{what} differs:\n{}", differences.join("\n"));
+}
+
+fn differences(path: &str, found: &Value, expected: &Value) -> Vec<String> {
+    match (found, expected) {
+        _ if found == expected => Vec::new(),
+        (Value::Object(a), Value::Object(b)) => {
+            let (keys, absent) = (a.keys().chain(b.keys()).collect::<BTreeSet<_>>(), Value::from("(absent)"));
+            let under = |key: &String| {
+                differences(&format!("{path}/{key}"), a.get(key).unwrap_or(&absent), b.get(key).unwrap_or(&absent))
+            };
+            keys.into_iter().flat_map(under).collect()
+        }
+        (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
+            a.iter().zip(b).enumerate().flat_map(|(at, (a, b))| differences(&format!("{path}/{at}"), a, b)).collect()
+        }
+        _ => vec![format!("  {path}: found {found}, expected {expected}")],
+    }
 }

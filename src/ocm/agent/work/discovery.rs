@@ -47,12 +47,11 @@ impl Discovery {
         let known = entry.take().filter(|(at, listing)| {
             at.elapsed() < REFRESH_AT_MOST_EVERY || listing.as_ref().is_ok_and(|listing| find(listing).is_some())
         });
-        let (_, listing) = entry.insert(match known {
-            Some(known) => known,
-            None => {
-                let listing = self.fetch(group, version).await;
-                (Instant::now(), listing)
-            }
+        let (_, listing) = entry.insert(if let Some(known) = known {
+            known
+        } else {
+            let listing = self.fetch(group, version).await;
+            (Instant::now(), listing)
         });
         let listing = listing.as_ref().map_err(Error::clone).with_context(|| format!("look up kind {kind:?}"))?;
         find(listing).with_context(|| format!("the server doesn't have a resource type {kind:?} in this apiVersion"))

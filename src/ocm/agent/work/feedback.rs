@@ -78,7 +78,7 @@ fn value_at(object: &Value, path: &str, max_raw: Option<usize>) -> Result<Option
     let found = path.parse::<JsonPath>()?.find(object)?;
     let typed = |kind: &str| FieldValue { kind: kind.into(), ..FieldValue::default() };
     let json = match (found.as_slice(), max_raw) {
-        ([], _) | ([Value::Null], _) | ([Value::Null, ..], None) => return Ok(None),
+        ([] | [Value::Null], _) | ([Value::Null, ..], None) => return Ok(None),
         ([_, _, ..], Some(_)) => serde_json::to_string(&found)?,
         ([Value::String(text), ..], _) => {
             return Ok(Some(FieldValue { string: Some(text.clone()), ..typed("String") }));

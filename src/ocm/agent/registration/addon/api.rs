@@ -1,4 +1,4 @@
-//! The parts of a ManagedClusterAddOn that the agent reads and writes.
+//! The parts of a `ManagedClusterAddOn` that the agent reads and writes.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,4 @@
-//! ManagedClusterAddOns: gives each the credentials that it registers for, and reports whether it is alive.
+//! `ManagedClusterAddOns`: gives each the credentials that it registers for, and reports whether it is alive.
 //!
 //! Watches add-ons and CSRs on the hub, and each Secret that it keeps. Writes those Secrets and the add-ons' status.
 

@@ -108,7 +108,7 @@ fn write_subject(der: DERWriter<'_>, Subject { common_name, organizations, units
 fn write_dns_name(der: DERWriter<'_>, name: &str) {
     let names = yasna::construct_der(|der| {
         der.write_sequence(|names| {
-            names.next().write_tagged_implicit(Tag::context(2), |der| der.write_bytes(name.as_bytes()))
+            names.next().write_tagged_implicit(Tag::context(2), |der| der.write_bytes(name.as_bytes()));
         });
     });
     write_typed(der, EXTENSION_REQUEST, |attribute| {

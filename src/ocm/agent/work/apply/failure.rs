@@ -46,7 +46,7 @@ pub struct Failing {
 }
 
 impl Failing {
-    pub fn after(before: Option<Box<Self>>, error: &anyhow::Error, task: &Task<'_>, circumstances: u64) -> Box<Self> {
+    pub fn after(before: Option<Box<Self>>, error: &anyhow::Error, task: &Task<'_>, circumstances: u64) -> Self {
         let mut failure = Failure::of(error);
         failure.message = without_secret_values(failure.message, task.wanted.body());
         if before.as_ref().is_none_or(|before| before.failure.message != failure.message) {
@@ -58,7 +58,7 @@ impl Failing {
             _ if error.is::<FieldConflict>() || error.is::<BadIgnoreFields>() => Duration::from_mins(5),
             _ => backoff.fail(),
         };
-        Box::new(Self { failure, circumstances, backoff, retry_at: Instant::now() + delay })
+        Self { failure, circumstances, backoff, retry_at: Instant::now() + delay }
     }
 
     pub fn outcome(&self) -> Outcome {

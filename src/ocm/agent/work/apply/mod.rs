@@ -86,7 +86,7 @@ impl Agent {
             }
             Err(error) => {
                 let failing = Failing::after(progress.failing.take(), &error, &task, circumstances(&task));
-                progress.failing.insert(failing).outcome()
+                progress.failing.insert(Box::new(failing)).outcome()
             }
         }
     }
