@@ -1,7 +1,7 @@
 //! kubectl's JSONPath dialect, which is not RFC 9535: `.a-b` and `.a\.b` are fields, and an index past the end
 //! or a comparison across types is an error.
 
-use std::{cmp::Ordering, str::FromStr};
+use std::{cmp::Ordering, ops::ControlFlow, str::FromStr};
 
 use anyhow::{Context as _, Error, Result, anyhow, bail, ensure};
 use serde_json::Value;
@@ -9,6 +9,17 @@ use serde_json::Value;
 const MAX_LENGTH: usize = 1024;
 /// Paths come from users, and `..` or a union multiplies the matches at each step.
 const MAX_VISITS: usize = 200_000;
+/// Comparing this many bytes of text costs about as much as one visit.
+const BYTES_PER_VISIT: usize = 64;
+
+/// The visits that all paths into one object share, so that many costly paths cannot stall the process either.
+pub struct Budget(usize);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(5 * MAX_VISITS)
+    }
+}
 
 /// The path may be right, but following it would cost too much.
 #[derive(Debug, thiserror::Error)]
@@ -44,10 +55,13 @@ impl FromStr for JsonPath {
 
     fn from_str(text: &str) -> Result<Self> {
         ensure!(text.len() <= MAX_LENGTH, OverLimit::Length);
-        let mut rest = text.trim().trim_start_matches(['$', '@']);
+        let mut rest = text;
         let mut steps = Vec::new();
         while !rest.is_empty() {
-            rest = if let Some(after) = rest.strip_prefix("..") {
+            rest = if let Some(after) = rest.strip_prefix([' ', '$', '@']) {
+                after
+            } else if let Some(after) = rest.strip_prefix("..") {
+                ensure!(!matches!(steps.last(), Some(Step::Descendants)), "`..` comes twice in a row");
                 steps.push(Step::Descendants);
                 if after.starts_with(char::is_alphanumeric) { field(after, &mut steps) } else { after }
             } else if let Some(after) = rest.strip_prefix('.') {
@@ -148,27 +162,36 @@ fn operand(text: &str) -> Result<Operand> {
     if let Some(quoted) = text.strip_prefix('\'').and_then(|text| text.strip_suffix('\'')) {
         return Ok(Operand::Literal(quoted.replace("\\'", "'").into()));
     }
-    serde_json::from_str(text).map(Operand::Literal).map_err(|_| anyhow!("{text} is not a quoted text or a number"))
+    let literal = serde_json::from_str(text.strip_prefix('+').unwrap_or(text)).ok();
+    let literal = literal.filter(|value| matches!(value, Value::String(_) | Value::Number(_) | Value::Bool(_)));
+    literal.map(Operand::Literal).with_context(|| format!("{text} is not a quoted text, a number, true or false"))
 }
 
 impl JsonPath {
     /// Every match, in document order. A missing field matches nothing.
-    pub fn find<'a>(&self, root: &'a Value) -> Result<Vec<&'a Value>> {
-        self.walk(vec![root], &mut { MAX_VISITS })
+    pub fn find<'a>(&self, root: &'a Value, budget: &mut Budget) -> Result<Vec<&'a Value>> {
+        let share = budget.0.min(MAX_VISITS);
+        let mut left = share;
+        let found = self.walk(vec![root], &mut left);
+        budget.0 -= share - left;
+        found
     }
 
     fn walk<'a>(&self, mut found: Vec<&'a Value>, budget: &mut usize) -> Result<Vec<&'a Value>> {
         for step in &self.0 {
             let mut next = Vec::new();
+            spend(budget, 1)?;
             if let Step::Union(paths) = step {
                 for path in paths {
-                    spend(budget, found.len())?;
+                    spend(budget, 1 + found.len())?;
                     next.extend(path.walk(found.clone(), budget)?);
                 }
             } else {
                 for value in found {
                     let before = next.len();
-                    step.select(value, &mut next, budget)?;
+                    if step.select(value, &mut next, budget)?.is_break() {
+                        break;
+                    }
                     spend(budget, 1 + next.len() - before)?;
                 }
             }
@@ -179,12 +202,12 @@ impl JsonPath {
 }
 
 impl Step {
-    fn select<'a>(&self, value: &'a Value, into: &mut Vec<&'a Value>, budget: &mut usize) -> Result<()> {
+    fn select<'a>(&self, value: &'a Value, into: &mut Vec<&'a Value>, budget: &mut usize) -> Result<ControlFlow<()>> {
         let list = || value.as_array().context("it takes an index or a filter on a value that is not a list");
         match self {
             Self::Field(name) => into.extend(value.get(name)),
             Self::Children => into.extend(children(value)),
-            Self::Descendants => descend(value, into),
+            Self::Descendants => descend(value, into, budget)?,
             Self::Index(_) | Self::Slice { .. } if value.is_null() => {}
             Self::Index(index) => {
                 let list = list()?;
@@ -195,40 +218,76 @@ impl Step {
             Self::Slice { start, end, stride } => {
                 let list = list()?;
                 let bound = |bound: Option<i64>, default| bound.map_or(Some(default), |at| position(at, list.len()));
-                let slice = bound(*start, 0).zip(bound(*end, list.len())).and_then(|(start, end)| list.get(start..end));
+                let range = bound(*start, 0).zip(bound(*end, list.len())).map(|(start, end)| start..end);
+                // kubectl drops all later matches too, and the hash of a manifest without its ignored fields shows it.
+                if range.as_ref().is_some_and(|range| range.start == range.end) {
+                    return Ok(ControlFlow::Break(()));
+                }
+                let slice = range.and_then(|range| list.get(range));
                 into.extend(slice.context("a slice is out of range")?.iter().step_by(*stride));
             }
             Self::Filter(left, comparison) => {
                 for item in list()? {
-                    let passes = match (left.of(item, budget)?, comparison) {
-                        (None, _) => false,
-                        (Some(_), None) => true,
-                        (Some(left), Some((accepted, right))) => match right.of(item, budget)? {
-                            Some(right) => accepted.contains(&compare(left, right)?),
-                            None => false,
-                        },
+                    let passes = match comparison {
+                        Some((accepted, right)) => holds(left, accepted, right, item, budget)?,
+                        None => exists(left, item, budget)?,
                     };
                     into.extend(passes.then_some(item));
                 }
             }
             Self::Union(_) => unreachable!("a union works on all matches at once"),
         }
-        Ok(())
+        Ok(ControlFlow::Continue(()))
     }
 }
 
 impl Operand {
-    fn of<'a>(&'a self, item: &'a Value, budget: &mut usize) -> Result<Option<&'a Value>> {
+    fn of<'a>(&'a self, item: &'a Value, budget: &mut usize) -> Result<Vec<&'a Value>> {
         spend(budget, 1)?;
         match self {
-            Self::Literal(value) => Ok(Some(value)),
-            Self::Path(path) => Ok(path.walk(vec![item], budget)?.first().copied()),
+            Self::Literal(value) => Ok(vec![value]),
+            Self::Path(path) => path.walk(vec![item], budget),
         }
     }
 }
 
+/// In kubectl an operand that fails, as an index past the end does, counts as present.
+fn exists(operand: &Operand, item: &Value, budget: &mut usize) -> Result<bool> {
+    match operand.of(item, budget) {
+        Ok(found) => Ok(!found.is_empty()),
+        Err(error) if error.is::<OverLimit>() => Err(error),
+        // An error is far slower to make than a visit.
+        Err(_) => spend(budget, 20).map(|()| true),
+    }
+}
+
+fn holds(left: &Operand, accepted: &[Ordering], right: &Operand, item: &Value, budget: &mut usize) -> Result<bool> {
+    let (left, right) = match (&left.of(item, budget)?[..], &right.of(item, budget)?[..]) {
+        ([], _) | (_, []) => return Ok(false),
+        (&[left], &[right]) => (left, right),
+        _ => bail!("a filter compares more than one value at a time"),
+    };
+    let is_equality = accepted.contains(&Ordering::Less) == accepted.contains(&Ordering::Greater);
+    let order = match (left, right) {
+        (Value::String(left), Value::String(right)) => {
+            spend(budget, left.len().min(right.len()) / BYTES_PER_VISIT)?;
+            Some(left.cmp(right))
+        }
+        (Value::Bool(left), Value::Bool(right)) if is_equality => Some(left.cmp(right)),
+        (Value::Number(left), Value::Number(right)) => match (left.as_i64(), right.as_i64()) {
+            (Some(left), Some(right)) => Some(left.cmp(&right)),
+            (None, None) => left.as_f64().partial_cmp(&right.as_f64()),
+            _ => None,
+        },
+        _ => None,
+    };
+    Ok(accepted.contains(&order.context("a filter compares values of types that cannot be compared")?))
+}
+
 fn spend(budget: &mut usize, visits: usize) -> Result<()> {
-    *budget = budget.checked_sub(visits).ok_or(OverLimit::Visits)?;
+    let left = budget.checked_sub(visits);
+    *budget = left.unwrap_or(0);
+    ensure!(left.is_some(), OverLimit::Visits);
     Ok(())
 }
 
@@ -241,22 +300,10 @@ fn children(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|fields| fields.values()))
 }
 
-fn descend<'a>(value: &'a Value, into: &mut Vec<&'a Value>) {
+fn descend<'a>(value: &'a Value, into: &mut Vec<&'a Value>, budget: &mut usize) -> Result<()> {
+    spend(budget, 1)?;
     into.extend(children(value).next().map(|_| value));
-    children(value).for_each(|child| descend(child, into));
-}
-
-fn compare(left: &Value, right: &Value) -> Result<Ordering> {
-    let order = match (left, right) {
-        (Value::String(left), Value::String(right)) => Some(left.cmp(right)),
-        (Value::Bool(left), Value::Bool(right)) => Some(left.cmp(right)),
-        (Value::Number(left), Value::Number(right)) => match (left.as_i64(), right.as_i64()) {
-            (Some(left), Some(right)) => Some(left.cmp(&right)),
-            _ => left.as_f64().partial_cmp(&right.as_f64()),
-        },
-        _ => None,
-    };
-    order.context("a filter compares values of different types")
+    children(value).try_for_each(|child| descend(child, into, budget))
 }
 
 #[cfg(test)]
@@ -268,13 +315,14 @@ mod tests {
     fn find(path: &str) -> Result<Value> {
         let object = json!({
             "metadata": { "labels": { "app.kubernetes.io/name": "web", "a-b": "c" } },
+            "lists": [{ "l": [1, 2], "f": 0.5 }, { "l": [] }, { "l": [3] }],
             "status": { "none": null, "addresses": [
                 { "type": "IP", "value": "1", "port": 80, "up": true },
                 { "type": "Host)]", "value": "2", "port": 443 },
                 { "type": "IP", "value": "3", "port": 8080 },
             ]},
         });
-        Ok(json!(path.parse::<JsonPath>()?.find(&object)?))
+        Ok(json!(path.parse::<JsonPath>()?.find(&object, &mut Budget::default())?))
     }
 
     #[test]
@@ -298,6 +346,11 @@ mod tests {
             (".status.addresses[?(@.port>=443)].value", json!(["2", "3"])),
             (".status.addresses[?(@.up==true)].value", json!(["1"])),
             (".status.addresses[?(@.up)].value", json!(["1"])),
+            (" .status .addresses[?(@.port==+80)].value", json!(["1"])),
+            (".status.addresses[5:5]", json!([])),
+            (".lists[*].l[*]", json!([1, 2])),
+            (".lists[?(@.l[0])].l", json!([[1, 2], [], [3]])),
+            (".lists[?(@.f>0.1)].f", json!([0.5])),
             ("..port", json!([80, 443, 8080])),
         ];
         for (path, expected) in cases {
@@ -315,6 +368,11 @@ mod tests {
             ".status.addresses[2:9]",
             ".status.addresses[::0]",
             ".status[0]",
+            "....port",
+            ".lists[?(@.f>0)]",
+            ".lists[?(@.l[*]==1)]",
+            ".status.addresses[?(@.up>false)]",
+            ".status.addresses[?(@.up==null)]",
             ".status.addresses[?(@.type=IP)]",
             r#".status.addresses[?(@.port=="80")]"#,
         ];
@@ -324,9 +382,25 @@ mod tests {
     }
 
     #[test]
-    fn a_path_that_multiplies_its_matches_is_stopped() {
-        let nested = (0..20).fold(json!(1), |inner, _| json!([inner]));
-        let error = "[0,0,0,0]".repeat(20).parse::<JsonPath>().unwrap().find(&nested).unwrap_err();
-        assert_eq!(error.to_string(), "it visits too many values");
+    fn every_way_to_multiply_the_work_is_stopped() {
+        let hundredfold = format!("[{}]", ["0"; 100].join(","));
+        let cases = [
+            ("[0,0,0,0]".repeat(20), (0..20).fold(json!(1), |inner, _| json!([inner]))),
+            (format!("{hundredfold}..x"), json!([vec![0; 10_000]])),
+            (format!("{hundredfold}[?(@==@)]"), json!([["x".repeat(500_000)]])),
+            (format!("[?(@{})]", ".a".repeat(400)), json!(vec![0; 1000])),
+        ];
+        for (path, object) in cases {
+            let error = path.parse::<JsonPath>().unwrap().find(&object, &mut Budget::default()).unwrap_err();
+            assert_eq!(error.to_string(), "it visits too many values", "{path}");
+        }
+    }
+
+    #[test]
+    fn paths_share_a_budget_that_no_single_one_can_empty() {
+        let (object, mut budget) = (json!({ "a": vec![0; MAX_VISITS] }), Budget::default());
+        let mut works = |path: &str| path.parse::<JsonPath>().unwrap().find(&object, &mut budget).is_ok();
+        assert!(!works(".a[*]") && works(".a"));
+        assert!((0..4).all(|_| !works(".a[*]")) && !works(".a"));
     }
 }

@@ -8,10 +8,11 @@ use std::{
 use super::{
     apply::Progress,
     live::{Tracked, Watches},
+    rules::Judgement,
 };
 use crate::{
     ocm::api::work::{AppliedWork, ObjectId},
-    runtime::{backoff::Backoff, conditions::Condition, queue::Key},
+    runtime::{backoff::Backoff, queue::Key},
 };
 
 pub struct Memory {
@@ -35,8 +36,7 @@ pub struct Remembered {
     /// The instance last seen while the work wanted it. Empty if none was.
     pub uid: String,
     pub progress: Progress,
-    /// The outcome of its condition rules, with a fingerprint of their inputs.
-    pub judged: Option<(u64, Vec<Condition>)>,
+    pub judged: Option<Box<Judgement>>,
 }
 
 impl Memory {

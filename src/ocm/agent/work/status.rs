@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{apply::Failure, feedback::Readings};
+use super::{apply::Failure, feedback::Readings, rules};
 use crate::{
     ocm::api::work::{ManifestStatus, ResourceMeta, WorkStatus},
     runtime::{
@@ -168,6 +168,13 @@ fn is_from_rule(condition: &Condition) -> bool {
 fn replace_rule_conditions(conditions: &mut Vec<Condition>, judged: Vec<Condition>, generation: i64) {
     conditions.retain(|old| !is_from_rule(old) || judged.find(&old.kind).is_some());
     for mut condition in judged {
+        // A fault of the agent's own must not bring a finished manifest back to life.
+        if condition.reason == rules::INTERNAL_ERROR
+            && condition.kind == COMPLETE
+            && conditions.is(COMPLETE, Truth::True)
+        {
+            continue;
+        }
         condition.last_transition_time = object::now();
         conditions.set_with_message(condition.observing(generation));
     }

@@ -7,7 +7,6 @@ use std::{
 };
 
 use anyhow::Result;
-use serde_json::Value;
 
 use super::{
     Agent,
@@ -23,7 +22,7 @@ use crate::{
     ocm::api::work::{
         AppliedResource, AppliedWork, AppliedWorkStatus, ObjectId, ResourceMeta, WORK_FINALIZER, WorkSpec,
     },
-    runtime::{conditions::Condition, digest::fingerprint, object::Meta, queue::Key},
+    runtime::{object::Meta, queue::Key},
 };
 
 /// What every manifest of one pass shares.
@@ -111,6 +110,7 @@ impl Agent {
 
         let (mut reports, mut again) = (Vec::new(), Vec::new());
         let mut verdicts = HashMap::new();
+        let mut reader = feedback::Reader::new(self.options.max_raw_feedback);
         for at in order {
             let Manifest { meta, id, body } = &mut manifests[at];
             let id = match &*id {
@@ -143,7 +143,10 @@ impl Agent {
                 };
                 verdicts.insert(at, verdict);
             }
-            let presence = self.inspect(meta, &config, remembered).await;
+            let presence = self.inspect(meta, &config, remembered, &mut reader).await;
+            if matches!(presence, Presence::Present { .. }) {
+                again.extend(remembered.judged.as_ref().and_then(|judged| judged.time_to_retry()));
+            }
             let unread = matches!(presence, Presence::Unknown(_)).then_some(self.options.poll_period);
             again.extend(remembered.tracked.next_poll().or(unread));
             reports.push(Report { meta: meta.clone(), applied: verdicts.get(&last[id]).cloned(), presence });
@@ -152,7 +155,17 @@ impl Agent {
         (reports, again)
     }
 
-    async fn inspect(&self, meta: &ResourceMeta, config: &Config<'_>, remembered: &mut Remembered) -> Presence {
+    async fn inspect(
+        &self,
+        meta: &ResourceMeta,
+        config: &Config<'_>,
+        remembered: &mut Remembered,
+        reader: &mut feedback::Reader,
+    ) -> Presence {
+        if !config.feedback.is_empty() {
+            // Paths run on the agent's only thread.
+            tokio::task::yield_now().await;
+        }
         let sight = match remembered.tracked.observe().await {
             Ok(sight) => sight.typed(&meta.api_version(), &meta.kind),
             Err(error) => return Presence::Unknown(error.to_string()),
@@ -160,21 +173,9 @@ impl Agent {
         let Some(object) = sight.object() else { return Presence::Absent };
         sight.uid().unwrap_or_default().clone_into(&mut remembered.uid);
         Presence::Present {
-            feedback: feedback::read(object, config.feedback, self.options.max_raw_feedback),
-            conditions: self.judge(object, config, remembered).await,
+            feedback: reader.read(object, config.feedback),
+            conditions: self.evaluator.conditions(object, config.conditions, &mut remembered.judged).await,
         }
-    }
-
-    async fn judge(&self, object: &Value, config: &Config<'_>, remembered: &mut Remembered) -> Vec<Condition> {
-        if config.conditions.is_empty() {
-            return Vec::new();
-        }
-        let inputs = fingerprint((object, config.conditions));
-        let conditions = match remembered.judged.take().filter(|(judged, _)| *judged == inputs) {
-            Some((_, conditions)) => conditions,
-            None => self.evaluator.conditions(object, config.conditions).await,
-        };
-        remembered.judged.insert((inputs, conditions)).1.clone()
     }
 
     /// Disposes of objects that have left the work, and lists the others and those not gone yet.

@@ -9,7 +9,10 @@ use tracing::warn;
 
 use super::{Outcome, Task};
 use crate::{
-    ocm::{agent::work::executor::NotAllowed, update},
+    ocm::{
+        agent::work::{executor::NotAllowed, rules},
+        update,
+    },
     runtime::{backoff::Backoff, client},
 };
 
@@ -55,7 +58,10 @@ impl Failing {
         let mut backoff = before.filter(|before| before.circumstances == circumstances).map_or(RETRY, |b| b.backoff);
         let delay = match error {
             _ if error.is::<NotAllowed>() => Duration::from_mins(1),
-            _ if error.is::<FieldConflict>() || error.is::<BadIgnoreFields>() => Duration::from_mins(5),
+            _ if error.is::<FieldConflict>() => Duration::from_mins(5),
+            _ if error.downcast_ref().is_some_and(|BadIgnoreFields(cause)| !rules::is_evaluator_fault(cause)) => {
+                Duration::from_mins(5)
+            }
             _ => backoff.fail(),
         };
         Self { failure, circumstances, backoff, retry_at: Instant::now() + delay }

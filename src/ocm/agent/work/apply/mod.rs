@@ -138,7 +138,8 @@ impl Agent {
         progress: &mut Progress,
     ) -> Result<Option<Duration>> {
         if task.wanted.needs_trimming(progress.delivered.as_ref(), sight) {
-            task.wanted.trim(&self.evaluator).await.map_err(failure::BadIgnoreFields)?;
+            let applied = sight.object().filter(|_| task.was_applied);
+            task.wanted.trim(&self.evaluator, applied).await.map_err(failure::BadIgnoreFields)?;
         }
         let (change, repair) = match plan::plan(&task.wanted, progress.delivered.as_ref(), sight)? {
             Plan::Nothing(delivered) => {

@@ -14,10 +14,10 @@ use crate::{
 
 const EVALUATED: &str = "ConditionRuleEvaluated";
 const EXPRESSION_ERROR: &str = "ConditionRuleExpressionError";
-const INTERNAL_ERROR: &str = "ConditionRuleInternalError";
+pub const INTERNAL_ERROR: &str = "ConditionRuleInternalError";
 const INVALID: &str = "ConditionRuleInvalid";
 
-pub async fn evaluate(mut allowance: Allowance<'_>, object: &Value, rules: &[ConditionRule]) -> Vec<Condition> {
+pub async fn evaluate(allowance: &mut Allowance<'_>, object: &Value, rules: &[ConditionRule]) -> Vec<Condition> {
     let mut conditions = Vec::new();
     for rule in rules {
         let kind = &rule.condition;
@@ -26,10 +26,12 @@ pub async fn evaluate(mut allowance: Allowance<'_>, object: &Value, rules: &[Con
             warn!(condition = format!("{kind:.100}"), "skipping a rule whose condition is not a valid type");
             continue;
         }
-        match condition(&mut allowance, object, rule).await {
+        match condition(allowance, object, rule).await {
             Ok(condition) => conditions.extend(condition),
             Err(failure) => conditions.push(match failure {
-                Failure::Expression(problem) => Condition::new(kind, Truth::False, EXPRESSION_ERROR, problem),
+                Failure::Expression(problem) | Failure::Exhausted(problem) => {
+                    Condition::new(kind, Truth::False, EXPRESSION_ERROR, problem)
+                }
                 Failure::Sandbox(problem) => Condition::new(kind, Truth::Unknown, INTERNAL_ERROR, problem),
             }),
         }
@@ -70,12 +72,12 @@ async fn condition(
 
 async fn all_hold(allowance: &mut Allowance<'_>, object: &Value, expressions: &[String]) -> Result<bool, Failure> {
     for (place, expression) in expressions.iter().enumerate() {
+        let name = |problem| format!("celExpressions[{place}]: {problem}");
         match allowance.run(Task::Test, expression, object).await {
             Ok(Value::Bool(true)) => {}
             Ok(_) => return Ok(false),
-            Err(Failure::Expression(problem)) => {
-                return Err(Failure::Expression(format!("celExpressions[{place}]: {problem}")));
-            }
+            Err(Failure::Expression(problem)) => return Err(Failure::Expression(name(problem))),
+            Err(Failure::Exhausted(problem)) => return Err(Failure::Exhausted(name(problem))),
             Err(failure) => return Err(failure),
         }
     }
@@ -129,7 +131,7 @@ mod tests {
         ];
         for (object, rule, expected) in cases {
             let rules = [serde_json::from_value(rule).unwrap()];
-            let conditions = evaluate(Sandbox::default().allowance(), &object, &rules).await;
+            let conditions = evaluate(&mut Sandbox::default().allowance(), &object, &rules).await;
             let found = conditions.first().map(|found| (found.status, &*found.reason, &*found.message));
             assert_eq!(found, expected, "{object} {rules:?}");
         }

@@ -7,21 +7,27 @@ use tokio::task::yield_now;
 use tracing::warn;
 
 use super::{
+    jq::Integers,
     removal::{Removal, position},
     sandbox::{Allowance, Task},
 };
 use crate::{
     ocm::api::work::IgnoreFields,
-    runtime::jsonpath::{JsonPath, OverLimit},
+    runtime::jsonpath::{Budget, JsonPath, OverLimit},
 };
 
 /// Each of them may walk the whole manifest.
 const MAX_ENTRIES: usize = 1000;
 
-pub async fn strip(mut allowance: Allowance<'_>, mut manifest: Value, rules: &[IgnoreFields]) -> Result<Value> {
+pub async fn strip(
+    mut allowance: Allowance<'_>,
+    mut manifest: Value,
+    rules: &[IgnoreFields],
+    integers: Integers,
+) -> Result<Value> {
     let rules = || rules.iter().filter(|rule| rule.condition != "OnSpokeChange");
     let count = |rule: &IgnoreFields| rule.json_paths.len() + rule.json_pointers.len() + rule.jq_path_expressions.len();
-    ensure!(rules().map(count).sum::<usize>() <= MAX_ENTRIES, "ignoreFields has more than {MAX_ENTRIES} entries");
+    ensure!(rules().map(count).sum::<usize>() <= MAX_ENTRIES, "there are more than {MAX_ENTRIES} entries");
 
     for rule in rules() {
         for path in &rule.json_paths {
@@ -32,7 +38,7 @@ pub async fn strip(mut allowance: Allowance<'_>, mut manifest: Value, rules: &[I
             remove_pointer(&mut manifest, pointer).with_context(|| naming("jsonPointers", pointer))?;
         }
         for expression in &rule.jq_path_expressions {
-            let rest = allowance.run(Task::Delete, expression, &manifest).await;
+            let rest = allowance.run(Task::Delete(integers), expression, &manifest).await;
             manifest = rest.with_context(|| naming("jqPathExpressions", expression))?;
         }
     }
@@ -40,14 +46,14 @@ pub async fn strip(mut allowance: Allowance<'_>, mut manifest: Value, rules: &[I
 }
 
 fn naming(list: &str, entry: &str) -> String {
-    format!("ignoreFields.{list} entry '{entry:.200}'")
+    format!("{list} entry '{entry:.200}'")
 }
 
 /// What follows the last dot is a key, taken literally, in each map that the rest matches.
 fn remove_path(manifest: &mut Value, path: &str) -> Result<()> {
     let (parent, key) = path.rsplit_once('.').unwrap_or((path, path));
     let mut removal = Removal::default();
-    match parent.parse().and_then(|parent: JsonPath| parent.find(manifest)) {
+    match parent.parse().and_then(|parent: JsonPath| parent.find(manifest, &mut Budget::default())) {
         Ok(parents) => parents.iter().filter_map(|parent| parent.get(key)).for_each(|field| removal.mark(field)),
         Err(error) if error.is::<OverLimit>() => return Err(error),
         // The Go agent applies such a manifest, so it must not start to fail.
@@ -150,7 +156,7 @@ mod tests {
             { "condition": "OnSpokePresent", "jsonPaths": [".list[0].v"], "jsonPointers": ["/list/1"] },
         ]))
         .unwrap();
-        let rest = strip(Sandbox::default().allowance(), manifest(), &rules).await.unwrap();
+        let rest = strip(Sandbox::default().allowance(), manifest(), &rules, Integers::Numbers).await.unwrap();
         assert_eq!(rest, with_list(&json!([{ "k": "x" }])));
     }
 }

@@ -6,6 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use md5::{Digest as _, Md5};
 use serde_json::Value;
 
+use super::floats;
 use crate::runtime::digest::hex;
 
 pub fn of(manifest: &Value) -> String {
@@ -23,7 +24,7 @@ impl Display for GoSyntax<'_> {
             Value::String(text) => f.write_str(text),
             Value::Number(number) => match number.as_i64() {
                 Some(whole) => write!(f, "{whole}"),
-                None => f.write_str(&go_float(number.as_f64().unwrap_or_default())),
+                None => f.write_str(&floats::general(number.as_f64().unwrap_or_default())),
             },
             Value::Array(items) => {
                 f.write_str("[")?;
@@ -44,21 +45,6 @@ impl Display for GoSyntax<'_> {
             }
         }
     }
-}
-
-/// The shortest digits that identify the number, with an exponent only if it is small or large.
-pub fn go_float(number: f64) -> String {
-    let scientific = ties_to_even(number, format!("{number:e}"), |decimals| format!("{number:.decimals$e}"));
-    match scientific.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
-        Some((digits, Ok(exponent @ (..-4 | 6..)))) => format!("{digits}e{exponent:+03}"),
-        _ => ties_to_even(number, number.to_string(), |decimals| format!("{number:.decimals$}")),
-    }
-}
-
-/// Halfway between two shortest forms Go takes the even one. Rust does so only when it is given the precision.
-fn ties_to_even(number: f64, shortest: String, print: impl Fn(usize) -> String) -> String {
-    let decimals = shortest.chars().skip_while(|c| *c != '.').skip(1).take_while(char::is_ascii_digit).count();
-    Some(print(decimals)).filter(|even| even.parse() == Ok(number)).unwrap_or(shortest)
 }
 
 #[cfg(test)]

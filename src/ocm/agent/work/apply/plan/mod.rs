@@ -141,8 +141,10 @@ impl<'a> Wanted<'a> {
         !self.ignored().is_empty() && self.trimmed.is_none() && !delivered.is_some_and(is_settled)
     }
 
-    pub async fn trim(&mut self, evaluator: &Evaluator) -> Result<()> {
-        let (trimmed, hash) = evaluator.without_ignored(&self.original, self.ignored()).await?;
+    /// `applied` is the live object, if it is known to have had this manifest.
+    pub async fn trim(&mut self, evaluator: &Evaluator, applied: Option<&Value>) -> Result<()> {
+        let applied = applied.and_then(|live| live["metadata"]["annotations"][SPEC_HASH].as_str());
+        let (trimmed, hash) = evaluator.without_ignored(&self.original, self.ignored(), applied).await?;
         self.trimmed = Some((manifest::sendable(trimmed, self.id), hash));
         Ok(())
     }

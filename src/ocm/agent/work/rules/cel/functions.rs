@@ -1,19 +1,21 @@
 //! CEL's operators and functions. Those that the crates lack, get wrong or make slow are answered here.
 
-use std::{cmp::Ordering, ops, sync::Arc};
+use std::{cmp::Ordering, ops, sync::Arc, time};
 
 use cel::{
     Context, ExecutionError, IdedExpr, Value,
     common::ast::{CallExpr, Expr, operators as op},
-    objects::{Key, KeyRef},
+    objects::KeyRef,
 };
 use k8s_openapi::jiff;
 use kube_cel::KubeCelExt as _;
 
 use super::{
-    super::patterns,
+    super::{floats, patterns},
     Outcome,
-    values::{as_optional, optional, print, type_name, type_of},
+    format::{format, print, shorten_time},
+    url::Url,
+    values::{as_key, as_optional, downcast, optional, type_name, type_of},
 };
 
 pub struct Functions(Context<'static>);
@@ -37,16 +39,15 @@ impl Functions {
                 _ => format!("{} overflows or divides by zero", name.trim_matches('_')),
             });
         }
-        adapt(name, &mut arguments);
-        match own(name, &arguments) {
-            Answer::Is(value) => Ok(value),
-            Answer::Refused => Err(refusal(&arguments)),
-            Answer::AskTheCrates => match self.ask_the_crates(name, is_method, &arguments) {
-                // They would read the hour or the day in the offset that the timestamp was written with.
-                Ok(Value::Timestamp(time)) => Ok(Value::Timestamp(time.to_utc().fixed_offset())),
+        if adapt(name, &mut arguments).is_none() {
+            return Err(refusal(&arguments));
+        }
+        let answer = [basic, conversion, text, collection, kubernetes].iter().find_map(|part| part(name, &arguments));
+        match answer {
+            Some(Answer(value)) => value.ok_or_else(|| refusal(&arguments)),
+            None => match self.ask_the_crates(name, is_method, &arguments) {
                 Ok(found) if name == "format.named" => Ok(optional(Some(found).filter(|found| *found != Value::Null))),
                 Ok(value) => Ok(value),
-                Err(ExecutionError::UndeclaredReference(_)) => Err(format!("undeclared reference to '{name}'")),
                 Err(_) => Err(refusal(&arguments)),
             },
         }
@@ -81,91 +82,172 @@ fn arithmetic(name: &str) -> Option<Operator> {
     })
 }
 
-/// Turns arguments that the crates mishandle into ones that give Go's result.
-fn adapt(name: &str, arguments: &mut [Value]) {
-    match (name, arguments) {
-        ("timestamp", [argument]) => {
-            if let Value::Int(seconds) = *argument
-                && let Ok(time) = jiff::Timestamp::from_second(seconds)
-            {
-                *argument = time.to_string().into();
+/// Turns arguments that the crates mishandle into ones that give Go's result. `None` if Go refuses them.
+fn adapt(name: &str, arguments: &mut Vec<Value>) -> Option<()> {
+    use Value::{Int, String, Timestamp};
+    match (name, arguments.as_slice()) {
+        ("timestamp", [Int(seconds)]) => arguments[0] = jiff::Timestamp::from_second(*seconds).ok()?.to_string().into(),
+        ("timestamp", [String(text)]) if text.contains(' ') => return None,
+        ("duration", [String(text)]) if !text.is_empty() => {
+            let span = text.parse::<kube::core::Duration>().ok()?;
+            let sign = if span.is_negative() { "-" } else { "" };
+            arguments[0] = format!("{sign}{}ns", time::Duration::from(span).as_nanos()).into();
+        }
+        // The crate reads the hour or the day in the offset that the timestamp was written with, and ignores a zone.
+        (_, [Timestamp(time), zone @ ..]) if name.starts_with("get") => {
+            let minutes = zone.first().map_or(Some(0), minutes_east)?;
+            let shift = time::Duration::from_mins(minutes.unsigned_abs().into());
+            let time = if minutes < 0 { time.to_utc() - shift } else { time.to_utc() + shift };
+            *arguments = vec![Timestamp(time.fixed_offset())];
+        }
+        // Build metadata has no part in a comparison.
+        ("semver", [String(text)]) => {
+            let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+            if let Some((version, _)) = text.split_once('+').filter(|(_, build)| build.split('.').all(is_word)) {
+                arguments[0] = version.into();
             }
         }
-        // The crate prints a map in random order, which would change a message on every pass.
-        ("format", [_, Value::List(values)]) => {
-            let is_collection = |value: &&mut Value| matches!(value, Value::List(_) | Value::Map(_));
-            Arc::make_mut(values).iter_mut().filter(is_collection).for_each(|value| *value = print(value).into());
-        }
+        ("replace" | "split" | "findAll", [_, _, .., Int(..0)]) => drop(arguments.pop()),
+        ("indexOf" | "lastIndexOf", [_, _, Int(..0)]) => return None,
+        ("join", [Value::List(items), ..]) if !items.iter().all(|item| matches!(item, String(_))) => return None,
         _ => {}
     }
+    Some(())
 }
 
-enum Answer {
-    Is(Value),
-    Refused,
-    AskTheCrates,
+/// There is no time zone database, so only UTC has a name.
+fn minutes_east(zone: &Value) -> Option<i32> {
+    let Value::String(zone) = zone else { return None };
+    let (hours, minutes) = if matches!(zone.as_str(), "" | "UTC") { ("0", "0") } else { zone.split_once(':')? };
+    let minutes = i32::from(hours.parse::<i8>().ok()?.unsigned_abs()) * 60 + i32::from(minutes.parse::<u8>().ok()?);
+    Some(if zone.starts_with('-') { -minutes } else { minutes })
 }
 
-fn own(name: &str, arguments: &[Value]) -> Answer {
-    use Value::{Bool, Bytes, Duration, Float, Int, List, Map, Null, String, Timestamp};
+/// A function's result, or `None` if it refuses its arguments. Where there is no answer, the crates are asked.
+struct Answer(Option<Value>);
+
+fn basic(name: &str, arguments: &[Value]) -> Option<Answer> {
+    use Value::{Bool, Bytes, Int, Null};
     let compare = |left: &Value, right: &Value, accept: fn(Ordering) -> bool| match (left, right) {
         (Null, _) => None,
         (Bytes(left), Bytes(right)) => Some(accept(left.cmp(right)).into()),
         _ => left.partial_cmp(right).map(|order| accept(order).into()),
     };
-    let count = |count: usize| count.try_into().ok().map(Int);
-    let value = match (name, arguments) {
+    Some(Answer(match (name, arguments) {
         (op::EQUALS, [left, right]) => Some(Bool(left == right)),
         (op::NOT_EQUALS, [left, right]) => Some(Bool(left != right)),
         (op::LESS, [left, right]) => compare(left, right, Ordering::is_lt),
         (op::LESS_EQUALS, [left, right]) => compare(left, right, Ordering::is_le),
         (op::GREATER, [left, right]) => compare(left, right, Ordering::is_gt),
         (op::GREATER_EQUALS, [left, right]) => compare(left, right, Ordering::is_ge),
-        (op::IN, [item, List(items)]) => Some(Bool(items.contains(item))),
-        (op::IN, [key, Map(fields)]) => {
-            Some(Bool(TryInto::<Key>::try_into(key.clone()).is_ok_and(|key| fields.get(&key).is_some())))
-        }
+        (op::LOGICAL_NOT, [Bool(truth)]) => Some(Bool(!truth)),
+        (op::NEGATE, [Int(number)]) => number.checked_neg().map(Int),
+        ("optional.of", [value]) => Some(optional(Some(value.clone()))),
+        ("hasValue", [value]) => as_optional(value).map(|optional| Bool(optional.value().is_some())),
+        ("value", [value]) => as_optional(value).and_then(|optional| optional.value().cloned()),
+        _ => return None,
+    }))
+}
 
-        ("size", [String(text)]) => count(text.chars().count()),
-        ("size", [List(items)]) => count(items.len()),
-        ("size", [Map(fields)]) => count(fields.map.len()),
-        ("contains", [String(text), String(part)]) => Some(Bool(text.contains(&**part))),
-        ("startsWith", [String(text), String(part)]) => Some(Bool(text.starts_with(&**part))),
-        ("endsWith", [String(text), String(part)]) => Some(Bool(text.ends_with(&**part))),
-        ("matches", [String(text), String(pattern)]) => patterns::compile(pattern).map(|it| Bool(it.is_match(text))),
-        ("contains", _) => None,
-        ("split", [String(text), String(separator)]) if separator.is_empty() => {
-            Some(text.chars().map(|c| c.to_string()).collect::<Vec<_>>().into())
-        }
-
-        ("dyn", [value]) | ("bool", [value @ Bool(_)]) | ("timestamp", [value @ Timestamp(_)]) => Some(value.clone()),
-        ("type", [value]) => Some(type_of(value)),
-        ("bool", [String(text)]) => match text.as_str() {
+fn conversion(name: &str, arguments: &[Value]) -> Option<Answer> {
+    use Value::{Bool, Bytes, Duration, Float, Int, String, Timestamp};
+    let [value] = arguments else { return None };
+    Some(Answer(match (name, value) {
+        ("dyn", _)
+        | ("bool", Bool(_))
+        | ("bytes", Bytes(_))
+        | ("duration", Duration(_))
+        | ("timestamp", Timestamp(_)) => Some(value.clone()),
+        ("type", _) => Some(type_of(value)),
+        ("bool", String(text)) => match text.as_str() {
             "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(Bool(true)),
             "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(Bool(false)),
             _ => None,
         },
-        ("int", [Timestamp(time)]) => Some(Int(time.timestamp())),
-        ("string", [value @ (Bool(_) | Duration(_) | Float(_) | Timestamp(_))]) => Some(print(value).into()),
-        // The crate would drop the time zone in silence.
-        (_, [Timestamp(_), zone]) if name.starts_with("get") && *zone != "UTC".into() => None,
+        ("int", Timestamp(time)) => Some(Int(time.timestamp())),
+        ("int", Duration(span)) => span.num_nanoseconds().map(Int),
+        ("string", Bool(_) | Duration(_)) => print(value).map(Value::from),
+        ("string", Bytes(bytes)) => str::from_utf8(bytes).ok().map(Value::from),
+        ("string", Float(number)) => Some(floats::general(*number).into()),
+        ("string", Timestamp(time)) => shorten_time(&time.to_rfc3339()).map(Value::from),
+        _ => return None,
+    }))
+}
 
-        ("optional.of", [value]) => Some(optional(Some(value.clone()))),
-        ("hasValue", [value]) => as_optional(value).map(|optional| Bool(optional.value().is_some())),
-        ("value", [value]) => as_optional(value).and_then(|optional| optional.value().cloned()),
+fn text(name: &str, arguments: &[Value]) -> Option<Answer> {
+    use Value::{Bool, Int, List, String};
+    let [String(text), arguments @ ..] = arguments else { return None };
+    let most = |limit: &[Value]| match limit {
+        [] => Some(usize::MAX),
+        [Int(limit)] => usize::try_from(*limit).ok(),
+        _ => None,
+    };
+    Some(Answer(match (name, arguments) {
+        ("size", []) => count(text.chars().count()),
+        ("contains", [String(part)]) => Some(Bool(text.contains(&**part))),
+        ("startsWith", [String(part)]) => Some(Bool(text.starts_with(&**part))),
+        ("endsWith", [String(part)]) => Some(Bool(text.ends_with(&**part))),
+        ("format", [List(values)]) => format(text, values).map(Value::from),
+        ("matches", [String(pattern)]) => patterns::compile(pattern).map(|regex| Bool(regex.is_match(text))),
+        ("find", [String(pattern)]) => {
+            patterns::compile(pattern).map(|regex| regex.find(text).map_or("", |found| found.as_str()).into())
+        }
+        ("findAll", [String(pattern), limit @ ..]) => {
+            patterns::compile(pattern).zip(most(limit)).map(|(regex, most)| {
+                regex.find_iter(text).take(most).map(|found| found.as_str()).collect::<Vec<_>>().into()
+            })
+        }
+        ("split", [String(separator), limit @ ..]) if separator.is_empty() => most(limit).map(|most| {
+            let starts: Vec<_> = text.char_indices().map(|(at, _)| at).take(most).chain([text.len()]).collect();
+            starts.windows(2).map(|piece| &text[piece[0]..piece[1]]).collect::<Vec<_>>().into()
+        }),
+        ("lastIndexOf", [String(part), start])
+            if !part.is_empty() && Some(start) >= count(text.chars().count()).as_ref() =>
+        {
+            Some(Int(-1))
+        }
+        _ => return None,
+    }))
+}
+
+fn collection(name: &str, arguments: &[Value]) -> Option<Answer> {
+    use Value::{Bool, Duration, Float, Int, List, Map, UInt};
+    Some(Answer(match (name, arguments) {
+        (op::IN, [item, List(items)]) => Some(Bool(items.contains(item))),
+        (op::IN, [key, Map(fields)]) => Some(Bool(as_key(key).is_some_and(|key| fields.get(&key).is_some()))),
+        ("contains", _) => None,
+        ("size", [List(items)]) => count(items.len()),
+        ("size", [Map(fields)]) => count(fields.map.len()),
         ("first", [List(items)]) => Some(optional(items.first().cloned())),
         ("last", [List(items)]) => Some(optional(items.last().cloned())),
+        ("sum", [List(items)]) => match items.as_slice() {
+            [] => Some(Int(0)),
+            [first @ (Int(_) | UInt(_) | Float(_) | Duration(_)), rest @ ..] => {
+                rest.iter().try_fold(first.clone(), |sum, item| (sum + item.clone()).ok())
+            }
+            _ => None,
+        },
         ("optional.unwrap" | "unwrapOpt", [List(items)]) => (items.iter().map(as_optional))
             .collect::<Option<Vec<_>>>()
             .map(|optionals| optionals.iter().filter_map(|optional| optional.value()).collect::<Vec<_>>().into()),
+        _ => return None,
+    }))
+}
 
+fn kubernetes(name: &str, arguments: &[Value]) -> Option<Answer> {
+    use Value::{Bool, List, Map, Opaque, String};
+    Some(Answer(match (name, arguments) {
         ("hasConditions", [status]) => {
             let conditions = if let Map(fields) = status { fields.get(&KeyRef::String("conditions")) } else { None };
             Some(Bool(matches!(conditions, Some(List(conditions)) if !conditions.is_empty())))
         }
-        (op::LOGICAL_NOT, [Bool(truth)]) => Some(Bool(!truth)),
-        (op::NEGATE, [Int(number)]) => number.checked_neg().map(Int),
-        _ => return Answer::AskTheCrates,
-    };
-    value.map_or(Answer::Refused, Answer::Is)
+        ("isURL", [String(text)]) => Some(Bool(Url::parse(text).is_some())),
+        ("url", [String(text)]) => Url::parse(text).map(|url| Opaque(Arc::new(url))),
+        (_, [value]) => downcast::<Url>(value)?.get(name),
+        _ => return None,
+    }))
+}
+
+fn count(count: usize) -> Option<Value> {
+    count.try_into().ok().map(Value::Int)
 }

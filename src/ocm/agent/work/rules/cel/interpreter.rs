@@ -14,7 +14,7 @@ use cel::{
 use super::{
     Outcome,
     functions::Functions,
-    values::{as_optional, optional, type_name, type_named},
+    values::{as_key, as_optional, optional, type_name, type_named},
 };
 
 /// The Go agent's cost limit. A step here never costs more than it does there.
@@ -105,11 +105,6 @@ impl<'a> Interpreter<'a> {
                 let mapped = self.evaluate(body);
                 self.variables.pop();
                 if name == "optMap" { Ok(optional(Some(mapped?))) } else { mapped }
-            }
-            (name, Some(IdedExpr { expr: Expr::Ident(namespace), .. }), arguments)
-                if !self.variables.iter().any(|(known, _)| known == namespace) =>
-            {
-                self.function(&format!("{namespace}.{name}"), None, arguments)
             }
             (name, target, arguments) => self.function(name, target, arguments),
         }
@@ -208,10 +203,10 @@ fn look_up<'v>(container: &'v Value, key: &Value) -> Outcome<Option<&'v Value>> 
     if let Some(optional) = as_optional(container) {
         return optional.value().map_or(Ok(None), |content| look_up(content, key));
     }
-    match (container, key) {
-        (Value::Map(fields), _) => Ok(TryInto::<Key>::try_into(key.clone()).ok().and_then(|key| fields.get(&key))),
-        (Value::List(items), Value::Int(index)) => Ok(usize::try_from(*index).ok().and_then(|at| items.get(at))),
-        (Value::List(items), Value::UInt(index)) => Ok(usize::try_from(*index).ok().and_then(|at| items.get(at))),
+    match (container, as_key(key)) {
+        (Value::Map(fields), key) => Ok(key.and_then(|key| fields.get(&key))),
+        (Value::List(items), Some(Key::Int(index))) => Ok(usize::try_from(index).ok().and_then(|at| items.get(at))),
+        (Value::List(items), Some(Key::Uint(index))) => Ok(usize::try_from(index).ok().and_then(|at| items.get(at))),
         (Value::List(_), _) => Err(format!("cannot index a list with {}", type_name(key))),
         _ => Ok(None),
     }

@@ -1,13 +1,19 @@
 //! CEL over a live object. The `cel` crate parses, and it and `kube-cel` supply most functions.
 
+mod format;
 mod functions;
 mod interpreter;
+mod names;
 mod spelling;
+mod url;
 mod values;
 
 use cel::{Value, parser::Parser};
 
-use self::{interpreter::Interpreter, values::type_name};
+use self::{
+    interpreter::Interpreter,
+    values::{as_optional, type_name},
+};
 
 /// A condition holds no more, and the agent should not have to read more.
 const MAX_MESSAGE_BYTES: usize = 32768;
@@ -33,11 +39,14 @@ pub fn message(expression: &str, object: serde_json::Value, result: bool) -> Out
 
 fn evaluate(expression: &str, variables: &[(&'static str, Value)]) -> Outcome {
     let parser = Parser::new().enable_optional_syntax(true).max_recursion_depth(MAX_PARSER_DEPTH);
-    let tree = parser.parse(&spelling::simplify(expression)).map_err(|failure| match failure.errors.first() {
+    let mut tree = parser.parse(&spelling::simplify(expression)).map_err(|failure| match failure.errors.first() {
         Some(error) => format!("line {}, column {}: {:.500}", error.pos.0, error.pos.1, error.msg),
         None => "it is not valid CEL".into(),
     })?;
-    Interpreter::run(&tree, variables)
+    names::resolve(&mut tree, &variables.iter().map(|(name, _)| *name).collect::<Vec<_>>())?;
+    let result = Interpreter::run(&tree, variables)?;
+    // The Go agent takes an optional for what it holds, so `object.?spec.paused` is a whole rule.
+    Ok(as_optional(&result).and_then(|optional| optional.value().cloned()).unwrap_or(result))
 }
 
 #[cfg(test)]

@@ -7,9 +7,12 @@ pub fn simplify(expression: &str) -> String {
         let after_operand = || plain.trim_end().ends_with(|c: char| c.is_alphanumeric() || "_)]}'\"`".contains(c));
         if rest.starts_with("//") {
             rest = rest.trim_start_matches(|c| c != '\n');
-        } else if rest.starts_with("!!") || (rest.starts_with("--") && !after_operand()) {
-            plain.push_str("  ");
-            rest = &rest[2..];
+        } else if (next == '!' || (next == '-' && !after_operand()))
+            && let Some(after) = rest[1..].trim_start().strip_prefix(next)
+        {
+            // Blanks keep the line and column of a later error.
+            plain += &rest[..rest.len() - after.len()].replace(next, " ");
+            rest = after;
         } else if matches!(next, '\'' | '"') {
             rest = string(rest, &mut plain);
         } else {

@@ -16,6 +16,26 @@ fn object() -> serde_json::Value {
     })
 }
 
+/// Each line is `expression  ⇒  result`, where the result is JSON or `error`.
+fn check(table: &str, evaluate: fn(&str, serde_json::Value) -> Outcome<serde_json::Value>) {
+    let object: serde_json::Value = serde_json::from_str(include_str!("cases/object.json")).unwrap();
+    for line in table.lines() {
+        let (expression, expected) = line.split_once("  ⇒  ").unwrap();
+        let found = evaluate(expression, object.clone());
+        assert_eq!(found.as_ref().map_or("error".into(), ToString::to_string), expected, "{expression}: {found:?}");
+    }
+}
+
+#[test]
+fn rules_give_what_they_give_in_go() {
+    check(include_str!("cases/rules.txt"), |expression, object| test(expression, object).map(Into::into));
+}
+
+#[test]
+fn messages_give_what_they_give_in_go() {
+    check(include_str!("cases/messages.txt"), |expression, object| message(expression, object, true).map(Into::into));
+}
+
 #[test]
 fn these_hold() {
     let cases = [
@@ -63,7 +83,8 @@ fn these_fail_without_quoting_the_object() {
         ("int(object.spec.password) == 2", "int fails on its arguments (string)"),
         ("object.spec.replicas / 0 == 1", "/ overflows or divides by zero"),
         ("result", "undeclared reference to 'result'"),
-        ("object.unknown()", "undeclared reference to 'unknown'"),
+        ("object.unknown()", "there is no method unknown()"),
+        ("true || size(object, 1)", "there is no function size(_, _)"),
         ("Thing{a: 1} == 1", "there are no message types to construct"),
         ("object.many.all(a, object.many.all(b, true)) || true", "it takes more than 1000000 steps"),
     ];

@@ -6,13 +6,10 @@ use cel::{
     Value,
     objects::{Key, Map, Opaque, OptionalValue},
 };
-use k8s_openapi::jiff::Timestamp;
 use serde_json::Value as Json;
 
-use super::super::spec_hash::go_float;
-
-const TYPES: [&str; 11] =
-    ["bool", "bytes", "double", "int", "list", "map", "null_type", "optional_type", "string", "type", "uint"];
+const TYPES: &str = "bool bytes double int list map null_type optional_type string type uint google.protobuf.Duration \
+                     google.protobuf.Timestamp net.IP net.CIDR kubernetes.Quantity kubernetes.Semver kubernetes.URL";
 
 /// Whole numbers are ints, as in Go. The crate's own conversion makes them uints.
 pub fn from_json(json: Json) -> Value {
@@ -34,7 +31,20 @@ pub fn optional(content: Option<Value>) -> Value {
 }
 
 pub fn as_optional(value: &Value) -> Option<&OptionalValue> {
+    downcast(value)
+}
+
+pub fn downcast<T: Opaque>(value: &Value) -> Option<&T> {
     if let Value::Opaque(opaque) = value { opaque.downcast_ref() } else { None }
+}
+
+/// Numbers of all three types find each other in a map, and index a list.
+#[expect(clippy::cast_possible_truncation, reason = "it is whole and in range")]
+pub fn as_key(value: &Value) -> Option<Key> {
+    match value {
+        Value::Float(number) => (number.fract() == 0.0 && number.abs() < 9e18).then_some(Key::Int(*number as i64)),
+        _ => value.clone().try_into().ok(),
+    }
 }
 
 #[derive(Debug, Eq, PartialEq)]
@@ -51,40 +61,21 @@ pub fn type_of(value: &Value) -> Value {
 }
 
 pub fn type_named(name: &str) -> Option<Value> {
-    TYPES.contains(&name).then(|| Value::Opaque(Arc::new(Type(name.into()))))
+    TYPES.split(' ').any(|known| known == name).then(|| Value::Opaque(Arc::new(Type(name.into()))))
+}
+
+/// The name of a value that is itself a type.
+pub fn type_denoted(value: &Value) -> Option<&str> {
+    downcast::<Type>(value).map(|Type(name)| name.as_str())
 }
 
 pub fn type_name(value: &Value) -> String {
     match value {
         Value::Float(_) => "double".into(),
         Value::Null => "null_type".into(),
+        Value::Duration(_) => "google.protobuf.Duration".into(),
+        Value::Timestamp(_) => "google.protobuf.Timestamp".into(),
         Value::Opaque(opaque) => opaque.runtime_type_name().into(),
         other => other.type_of().to_string(),
-    }
-}
-
-/// As cel-go's `string()` and `%s` do.
-pub fn print(value: &Value) -> String {
-    match value {
-        Value::Null => "null".into(),
-        Value::Bool(truth) => truth.to_string(),
-        Value::Int(number) => number.to_string(),
-        Value::UInt(number) => number.to_string(),
-        Value::Float(number) => go_float(*number),
-        Value::String(text) => text.to_string(),
-        Value::Bytes(bytes) => String::from_utf8_lossy(bytes).into(),
-        Value::Duration(span) => format!("{}s", span.as_seconds_f64()),
-        Value::Timestamp(time) => {
-            let text = time.to_rfc3339();
-            text.parse::<Timestamp>().map_or(text, |time| time.to_string())
-        }
-        Value::List(items) => format!("[{}]", items.iter().map(print).collect::<Vec<_>>().join(", ")),
-        Value::Map(fields) => {
-            let mut fields: Vec<_> = fields.map.iter().collect();
-            fields.sort_unstable_by_key(|(key, _)| *key);
-            let fields: Vec<_> = fields.iter().map(|(key, value)| format!("{key}: {}", print(value))).collect();
-            format!("{{{}}}", fields.join(", "))
-        }
-        Value::Function(..) | Value::Opaque(_) => type_name(value),
     }
 }

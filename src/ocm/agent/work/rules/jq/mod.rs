@@ -8,15 +8,27 @@ use jaq_core::{
     load::{Arena, File, Loader},
 };
 use jaq_json::Val;
-use serde::Deserialize as _;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::removal::{Removal, position};
 
 const NOT_A_PATH: &str = "it is not a path into the manifest";
 
-pub fn delete(expression: &str, mut manifest: Value) -> Result<Value, String> {
-    let (code, arena) = (format!("{} path({expression})", builtins::PRELUDE), Arena::default());
+/// What an expression sees in place of a manifest's whole numbers.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub enum Integers {
+    Numbers,
+    /// The Go agent hands them to its jq in a type that is unknown there, and compares as null.
+    Null,
+}
+
+pub fn delete(expression: &str, mut manifest: Value, integers: Integers) -> Result<Value, String> {
+    let view = match integers {
+        Integers::Numbers => ".",
+        Integers::Null => "(.. | numbers | select(. == floor)) = null",
+    };
+    let (code, arena) = (format!("{} {view} | path({expression})", builtins::PRELUDE), Arena::default());
     let program = Loader::new(builtins::definitions())
         .load(&arena, File { code: &*code, path: () })
         .map_err(|_| "it is not valid jq")?;
@@ -95,12 +107,34 @@ mod tests {
             (r#".list[] | select(.k? == "app") | .v"#, json!([{ "k": "app" }, proxy, 3, 4])),
             (r#".list[] | objects | select(.k | test("^ISTIO"; "i"))"#, json!([app, 3, 4])),
             (r#".list[] | objects | select(.k | sub("-.*"; "") | IN("istio", "linkerd"))"#, json!([app, 3, 4])),
+            (r#".list[] | objects | select(.k as $k | ["app"] | index($k))"#, json!([proxy, 3, 4])),
+            (r#".list[] | objects | select(.k | capture("-(?<t>.*)").t == "proxy")"#, json!([app, 3, 4])),
+            (".list[0] | .[keys[] | select(startswith(\"v\"))]", json!([{ "k": "app" }, proxy, 3, 4])),
+            (".missing // first(.list[])", json!([proxy, 3, 4])),
+            (r#"getpath(["list", 1]), try .key.deeper"#, json!([app, 3, 4])),
             (".. | .k?", json!([{ "v": 0.1 }, {}, 3, 4])),
             (".missing.deeper[0], .missing[]?, empty", json!([app, proxy, 3, 4])),
             (".list[] | select(env == {} and $ENV == {})", json!([])),
         ];
         for (expression, list) in cases {
-            assert_eq!(delete(expression, manifest()), Ok(json!({ "key": "hunter2", "list": list })), "{expression}");
+            assert_eq!(
+                delete(expression, manifest(), Integers::Numbers),
+                Ok(json!({ "key": "hunter2", "list": list })),
+                "{expression}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_go_agents_view_differs_only_in_whole_numbers() {
+        for (test, as_numbers, as_null) in [
+            (". == 80", json!([443, 0.5, "a"]), json!([80, 443, 0.5, "a"])),
+            (". != 80", json!([80]), json!([])),
+            (". < 100", json!([443, "a"]), json!(["a"])),
+            (". == 0.5", json!([80, 443, "a"]), json!([80, 443, "a"])),
+        ] {
+            let rest = |integers| delete(&format!(".[] | select({test})"), json!([80, 443, 0.5, "a"]), integers);
+            assert_eq!([Integers::Numbers, Integers::Null].map(rest), [Ok(as_numbers), Ok(as_null)], "{test}");
         }
     }
 
@@ -119,7 +153,7 @@ mod tests {
             (r#".a); import "file" as $data; (.b"#, "it is not valid jq"),
         ];
         for (expression, expected) in cases {
-            assert_eq!(delete(expression, manifest()), Err(expected.into()), "{expression}");
+            assert_eq!(delete(expression, manifest(), Integers::Numbers), Err(expected.into()), "{expression}");
         }
     }
 }

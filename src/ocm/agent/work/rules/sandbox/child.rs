@@ -69,7 +69,7 @@ fn perform(task: Task, expression: &str, object: &str) -> Result<Value, String> 
     match task {
         Task::Test => cel::test(expression, object).map(Value::Bool),
         Task::Message { result } => cel::message(expression, object, result).map(Value::String),
-        Task::Delete => jq::delete(expression, object),
+        Task::Delete(integers) => jq::delete(expression, object, integers),
     }
 }
 

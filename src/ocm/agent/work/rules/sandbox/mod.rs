@@ -11,13 +11,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::sleep};
 
 pub use self::child::serve;
 use self::process::{Ending, Process};
+use super::jq::Integers;
 
 const MAX_EXPRESSION_BYTES: usize = 16 * 1024;
 const MAX_NESTING: usize = 100;
@@ -37,14 +37,17 @@ pub enum Task {
     /// CEL that gives a string.
     Message { result: bool },
     /// A jq path. It gives the object without the values there.
-    Delete,
+    Delete(Integers),
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// The expression is wrong or too costly for this object. The text never quotes the object.
+    /// The expression is wrong for this object, and would fail the same way again. The text never quotes the object.
     #[error("{0}")]
     Expression(String),
+    /// It ran out of CPU time or memory. That depends on the machine too, so another try may succeed.
+    #[error("{0}")]
+    Exhausted(String),
     /// No fault of the expression.
     #[error("{0}")]
     Sandbox(String),
@@ -64,16 +67,17 @@ pub struct Sandbox(Arc<Slot>);
 
 impl Sandbox {
     pub fn allowance(&self) -> Allowance<'_> {
-        Allowance { sandbox: self, cpu: MAX_OBJECT_CPU }
+        Allowance { sandbox: self, cpu: MAX_OBJECT_CPU, is_provisional: false }
     }
 
-    async fn ask(&self, task: Task, expression: &str, object: &Value) -> Result<Reply> {
+    async fn ask(&self, task: Task, expression: &str, object: &Value) -> Result<Reply, Failure> {
+        let lost = |error| Failure::Sandbox(format!("cannot run the evaluator process: {error:#}"));
         let mut slot = self.0.lock().await;
-        let request = format!("{}\n{object}\n", serde_json::to_string(&(task, expression))?);
+        let request = format!("{}\n{object}\n", json!([task, expression]));
         loop {
             // Out of the slot while it works: if this future is dropped, no later caller can read a stale reply.
             let is_fresh = slot.is_none();
-            let mut process = slot.take().map_or_else(Process::start, Ok)?;
+            let mut process = slot.take().map_or_else(Process::start, Ok).map_err(lost)?;
             let problem = match process.exchange(&request).await {
                 Ok(reply) => {
                     *slot = Some(process);
@@ -88,9 +92,9 @@ impl Sandbox {
                 Err(Ending::Crashed) => {
                     format!("it recurses too deeply, needs more than {MAX_HEAP_MIB} MiB, or breaks the interpreter")
                 }
-                Err(Ending::Lost(error)) => return Err(error),
+                Err(Ending::Lost(error)) => return Err(lost(error)),
             };
-            return Ok(Reply { outcome: Err(problem), cpu: MAX_EXPRESSION_CPU });
+            return Err(Failure::Exhausted(problem));
         }
     }
 }
@@ -114,19 +118,34 @@ async fn stop_when_idle(slot: Weak<Slot>, id: Option<u32>) {
 pub struct Allowance<'a> {
     sandbox: &'a Sandbox,
     cpu: Duration,
+    is_provisional: bool,
 }
 
 impl Allowance<'_> {
     pub async fn run(&mut self, task: Task, expression: &str, object: &Value) -> Result<Value, Failure> {
+        let outcome = self.spend(task, expression, object).await;
+        self.is_provisional |= matches!(outcome, Err(Failure::Exhausted(_) | Failure::Sandbox(_)));
+        outcome
+    }
+
+    /// Whether something failed that may succeed later with the same inputs.
+    pub fn is_provisional(&self) -> bool {
+        self.is_provisional
+    }
+
+    async fn spend(&mut self, task: Task, expression: &str, object: &Value) -> Result<Value, Failure> {
         check_size(expression).map_err(Failure::Expression)?;
         if self.cpu.is_zero() {
             let problem = format!("the expressions before it used up this object's {MAX_OBJECT_CPU:?} of CPU time");
-            return Err(Failure::Expression(problem));
+            return Err(Failure::Exhausted(problem));
         }
         let reply = self.sandbox.ask(task, expression, object).await;
-        let reply = reply.map_err(|error| Failure::Sandbox(format!("cannot run the evaluator process: {error:#}")))?;
-        self.cpu = self.cpu.saturating_sub(reply.cpu);
-        reply.outcome.map_err(Failure::Expression)
+        self.cpu = self.cpu.saturating_sub(match &reply {
+            Ok(reply) => reply.cpu,
+            Err(Failure::Sandbox(_)) => Duration::ZERO,
+            Err(_) => MAX_EXPRESSION_CPU,
+        });
+        reply?.outcome.map_err(Failure::Expression)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The agent's handle on the child.
 
-use std::{os::unix::process::ExitStatusExt as _, process::Stdio, time::Duration};
+use std::{env, ffi::OsString, os::unix::process::ExitStatusExt as _, path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context as _, Result, anyhow};
 use rustix::process::Signal;
@@ -32,17 +32,17 @@ pub enum Ending {
 
 impl Process {
     pub fn start() -> Result<Self> {
-        // This path still leads to the running version after the file has been replaced.
-        let mut child = Command::new("/proc/self/exe")
+        let mut child = Command::new(own_executable()?)
             .arg0("deckhand")
             .arg("evaluate")
             .env_clear()
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            // A library's panic message may quote the object.
-            .stderr(Stdio::null())
+            .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
+        // A library's panic message may quote the object. A closed pipe discards it, and needs no `/dev/null`.
+        drop(child.stderr.take());
         let (requests, replies) = child.stdin.take().zip(child.stdout.take()).context("it has no pipes")?;
         Ok(Self { child, requests, replies: BufReader::new(replies), last_used: Instant::now() })
     }
@@ -85,4 +85,10 @@ impl Process {
             Err(error) => Ending::Lost(error.into()),
         }
     }
+}
+
+/// `/proc` still leads to the running version after the file has been replaced, but a chroot may lack it.
+fn own_executable() -> Result<OsString> {
+    let link = Path::new("/proc/self/exe");
+    if link.exists() { Ok(link.into()) } else { env::args_os().next().context("the agent has no argv[0]") }
 }
