@@ -4,5 +4,6 @@
 #![cfg(test)]
 
 mod node_servant;
+mod rules;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_deckhand");
