@@ -32,13 +32,17 @@ fn with_go_flags(command: Command) -> Command {
 /// Writes each known flag as `--name` or `--name=value`, whether it came with `_`, one dash or a space.
 pub fn respell(tree: &Command, arguments: Vec<OsString>) -> Vec<OsString> {
     let mut command = tree;
-    let mut arguments = arguments.into_iter();
+    let mut arguments = arguments.into_iter().peekable();
     let mut respelled: Vec<_> = arguments.next().into_iter().collect();
     while let Some(argument) = arguments.next() {
         let text = argument.to_str().unwrap_or_default();
         if text == "--" {
             respelled.push(argument);
             break;
+        }
+        if argument.is_empty() {
+            // What a template leaves of an argument that it does not need.
+            continue;
         }
         let Some((flag, name, value)) = known_flag(command, text) else {
             command = command.find_subcommand(text).unwrap_or(command);
@@ -48,6 +52,10 @@ pub fn respell(tree: &Command, arguments: Vec<OsString>) -> Vec<OsString> {
         // In Go the next word is the value, even if it starts with a dash.
         let takes_next = flag.get_num_args().is_some_and(|count| count.min_values() > 0);
         let value = value.map(OsString::from).or_else(|| takes_next.then(|| arguments.next()).flatten());
+        // A switch never takes the next word in Go, so `--switch true` is on. `--switch false` is on too: refuse that.
+        if value.is_none() && flag.is_require_equals_set() {
+            arguments.next_if(|word| word == "true");
+        }
         let parts: Vec<_> = [OsString::from(format!("--{name}"))].into_iter().chain(value).collect();
         respelled.push(parts.join(&OsString::from("=")));
     }
@@ -97,6 +105,7 @@ mod tests {
     fn go_spellings_are_read() {
         for (line, dry_run, name) in [
             ("--dry-run", true, ""),
+            ("--dry-run true  --the-name=a", true, "a"),
             ("-dry_run=T --the_name a_b", true, "a_b"),
             ("--dry-run --dry-run=false", false, ""),
             ("--the-name --dry_run", false, "--dry_run"),
@@ -107,7 +116,7 @@ mod tests {
     }
 
     #[test]
-    fn what_go_refuses_is_refused() {
+    fn what_go_refuses_or_misreads_is_refused() {
         for line in ["--dry-run=yes", "--the-name", "--dry", "--dry-run false"] {
             assert!(parse(line).is_err(), "{line}");
         }

@@ -104,7 +104,8 @@ impl Writer {
             series.written = Instant::now();
             let patch = json!({ "series": { "count": series.count, "lastObservedTime": now } });
             match self.client.merge(&EVENTS.object(&self.namespace, &series.name), &patch).await {
-                Err(error) if error.is_not_found() => {}
+                // Some roles may create Events, but not patch them.
+                Err(error) if error.is_not_found() || error.is_forbidden() => {}
                 other => return other.map(drop),
             }
         }

@@ -1,12 +1,19 @@
-//! Notices changed files by reading them again, which survives the symlink swaps of Secret volumes.
+//! Reads files, and notices changes by reading again, which survives the symlink swaps of Secret volumes.
 
 use std::{
-    fs,
+    fs::{self, File},
+    io,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 pub const POLL_PERIOD: Duration = Duration::from_secs(5);
+
+/// Reads UTF-8, or the UTF-16 that PowerShell's `>` writes, without its byte order mark.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+    io::read_to_string(decoder.strip_bom(true).build(File::open(path)?))
+}
 
 /// The content of some files at one moment. A missing file counts as empty.
 pub struct Snapshot(Vec<(PathBuf, Vec<u8>)>);

@@ -22,7 +22,7 @@ use tracing::{info, warn};
 use super::{
     backoff::jitter,
     client::{Client, Error, Resource},
-    metrics, object, pod,
+    metrics, object, patch, pod,
     shutdown::Shutdown,
     watch::{Event, Watch},
 };
@@ -56,7 +56,7 @@ pub struct Elector {
     /// Has no token bucket: a renewal must not queue behind work.
     client: Client,
     namespace: String,
-    name: &'static str,
+    name: String,
     identity: String,
     timing: Timing,
     /// The lease as last seen, and since when it has looked so.
@@ -64,8 +64,8 @@ pub struct Elector {
 }
 
 impl Elector {
-    pub fn new(client: Client, namespace: String, name: &'static str, timing: Timing) -> Self {
-        LEADING.with_label_values(&[name]).set(0);
+    pub fn new(client: Client, namespace: String, name: String, timing: Timing) -> Self {
+        LEADING.with_label_values(&[&name]).set(0);
         let identity = format!("{}_{}", pod::host_name(), object::random_uuid());
         Self { client, namespace, name, identity, timing, seen: None }
     }
@@ -78,7 +78,7 @@ impl Elector {
             None => Ok(()),
             Some(acquired) => {
                 info!(lease = self.name, "leading");
-                LEADING.with_label_values(&[self.name]).set(1);
+                LEADING.with_label_values(&[&self.name]).set(1);
                 tokio::select! {
                     biased;
                     lost = self.hold(acquired) => return Err(lost),
@@ -102,7 +102,7 @@ impl Elector {
                 changed.notify_one();
             }
         };
-        let watch = Watch::new(&self.client, LEASES.named(&self.namespace, self.name));
+        let watch = Watch::new(&self.client, LEASES.named(&self.namespace, &self.name));
         let contend = async {
             loop {
                 let began = Instant::now();
@@ -185,14 +185,14 @@ impl Elector {
     }
 
     async fn read(&self) -> Result<Option<(Value, LeaseSpec)>, Error> {
-        let Some(reply) = self.client.find(&LEASES.object(&self.namespace, self.name)).await? else { return Ok(None) };
+        let Some(reply) = self.client.find(&LEASES.object(&self.namespace, &self.name)).await? else { return Ok(None) };
         Ok(Some((reply.parse()?, reply.parse::<object::Object<LeaseSpec>>()?.spec)))
     }
 
     async fn write(&self, existing: Option<Value>, spec: &LeaseSpec) -> Result<(), Error> {
         if let Some(mut lease) = existing {
-            lease["spec"] = json!(spec);
-            return self.client.replace(&LEASES.object(&self.namespace, self.name), &lease).await.map(drop);
+            patch::apply(&mut lease, &json!({ "spec": spec }));
+            return self.client.replace(&LEASES.object(&self.namespace, &self.name), &lease).await.map(drop);
         }
         let lease = json!({ "metadata": { "name": self.name }, "spec": spec });
         self.client.create(&LEASES.collection(&self.namespace), &lease).await.map(drop)

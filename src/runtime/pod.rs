@@ -1,12 +1,16 @@
 //! What the process can tell about the pod that it runs in.
 
-use std::fs;
+use std::{env, fs, path::PathBuf};
 
-pub const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+/// Where the pod's token, the cluster's authority and the namespace's name are mounted.
+pub fn service_account_dir() -> PathBuf {
+    let moved = env::var_os("DECKHAND_SERVICE_ACCOUNT_DIR").filter(|folder| !folder.is_empty());
+    moved.map_or_else(|| "/var/run/secrets/kubernetes.io/serviceaccount".into(), PathBuf::from)
+}
 
 /// The pod's namespace, or `None` outside a pod.
 pub fn namespace() -> Option<String> {
-    let namespace = fs::read_to_string(format!("{SERVICE_ACCOUNT_DIR}/namespace")).ok()?;
+    let namespace = fs::read_to_string(service_account_dir().join("namespace")).ok()?;
     Some(namespace.trim().to_owned()).filter(|namespace| !namespace.is_empty())
 }
 

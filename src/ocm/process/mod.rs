@@ -1,5 +1,6 @@
 //! What the agents and the operator have in common: flags, the HTTPS port, the leader lease, and why they exit.
 
+mod config_file;
 mod port;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -8,6 +9,7 @@ use anyhow::{Context as _, Result};
 use tokio::task::JoinSet;
 use tracing::info;
 
+use self::config_file::{ConfigFile, LeaderElection};
 use crate::runtime::{
     client::{Connection, DEFAULT_USER_AGENT, Rate, Source},
     events::Recorder,
@@ -37,6 +39,9 @@ pub struct Flags {
     /// Exit when this file's content changes; may be repeated
     #[arg(long, value_name = "FILE", help_heading = "Own cluster")]
     terminate_on_files: Vec<String>,
+    /// Settings for the port and the lease, as a `GenericOperatorConfig`; a change ends the process
+    #[arg(long, value_name = "FILE", help_heading = "Own cluster")]
+    config: Option<String>,
 
     #[command(flatten)]
     port: port::Flags,
@@ -121,13 +126,17 @@ async fn start(
     shutdown: &Shutdown,
     work: impl AsyncFnOnce(Process) -> Result<()>,
 ) -> Result<()> {
-    let Flags { kubeconfig, namespace, kube_api_qps, kube_api_burst, terminate_on_files, port, election } = flags;
+    let Flags { kubeconfig, namespace, kube_api_qps, kube_api_burst, terminate_on_files, config, port, election } =
+        flags;
     let timing = election.timing()?;
-    let mut files = Snapshot::take(terminate_on_files.into_iter().map(PathBuf::from).chain(port.config_file()));
-    let port = port.read()?;
+    let config: Option<PathBuf> = given(config);
+    let mut files = Snapshot::take(terminate_on_files.into_iter().map(PathBuf::from).chain(config.clone()));
+    let config = config.as_deref().map(ConfigFile::read).transpose()?;
+    let port = port.read(config.as_ref())?;
     info!(program = program.name, version = env!("CARGO_PKG_VERSION"), "starting");
 
-    let management = Connection::open(Source::choose(given::<PathBuf>(kubeconfig).as_deref())).await?;
+    let connecting = Connection::open(Source::choose(given::<PathBuf>(kubeconfig).as_deref()));
+    let Some(management) = shutdown.unless_requested(connecting).await.transpose()? else { return Ok(()) };
     let rate = Rate { qps: kube_api_qps, burst: kube_api_burst };
     let client = management.client(DEFAULT_USER_AGENT, Some(rate));
     let home = pod::namespace().unwrap_or_else(|| program.home.into());
@@ -156,7 +165,11 @@ async fn start(
     let process = Process { management, rate, home, events, shutdown: shutdown.clone() };
     let work = shutdown.drain(Box::pin(work(process)));
     let Some(timing) = timing else { return work.await };
+    let LeaderElection { name, namespace: configured, .. } =
+        config.and_then(|file| file.leader_election).unwrap_or_default();
     // The Go programs' fallback outside a pod. Contending with them takes the same lease.
-    let namespace = namespace.unwrap_or_else(|| "openshift-config-managed".into());
-    Elector::new(renewals, namespace, program.lease, timing).lead(shutdown, work).await
+    let namespace = given(configured).or(namespace).unwrap_or_else(|| "openshift-config-managed".into());
+    Elector::new(renewals, namespace, given(name).unwrap_or_else(|| program.lease.into()), timing)
+        .lead(shutdown, work)
+        .await
 }

@@ -1,17 +1,17 @@
 //! The HTTPS port, set up from `--config`, else the TLS flags, else the `ocm-tls-profile` ConfigMap.
 
-use std::{convert::Infallible, fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, Result};
-use serde::Deserialize;
+use anyhow::{Context as _, Result, bail};
 use tokio::{sync::Notify, task::JoinSet};
 use tracing::{info, warn};
 
+use super::config_file::{ConfigFile, ServingInfo};
 use crate::{
     ocm::tls_profile::{self, CONFIG_MAPS, ProfileMap},
     runtime::{
         cache::Cache,
-        client::{Client, without_excerpt},
+        client::Client,
         flags::given,
         server::{self, Access, Health, Listener},
         tls::{self, CertificateFiles, Profile, ServerTls},
@@ -35,26 +35,6 @@ pub struct Flags {
     /// Cipher suites for TLS 1.2, by IANA name, joined by commas
     #[arg(long, value_name = "NAMES")]
     tls_cipher_suites: Option<String>,
-    /// A file whose servingInfo sets the address, certificate and TLS profile; a change ends the process
-    #[arg(long, value_name = "FILE")]
-    config: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ConfigFile {
-    serving_info: Option<ServingInfo>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ServingInfo {
-    bind_address: Option<String>,
-    cert_file: Option<String>,
-    key_file: Option<String>,
-    #[serde(rename = "minTLSVersion")]
-    min_tls_version: Option<String>,
-    cipher_suites: Option<Vec<String>>,
 }
 
 pub struct Port {
@@ -62,42 +42,39 @@ pub struct Port {
     /// `None` follows the ConfigMap.
     profile: Option<Profile>,
     certificate: Option<CertificateFiles>,
+    metrics_are_open: bool,
 }
 
 impl Flags {
-    pub fn config_file(&self) -> Option<PathBuf> {
-        given(self.config.clone())
-    }
-
-    pub fn read(self) -> Result<Port> {
-        let Self { listen, tls_min_version, tls_cipher_suites, config } = self;
-        let mut port = if let Some(path) = given::<String>(config) {
-            read_config(&path).with_context(|| format!("--config {path}"))?
+    pub fn read(self, config: Option<&ConfigFile>) -> Result<Port> {
+        let Self { listen, tls_min_version, tls_cipher_suites } = self;
+        let ServingInfo { bind_address, cert_file, key_file, min_tls_version, cipher_suites, .. } =
+            config.and_then(|file| file.serving_info.clone()).unwrap_or_default();
+        let (version, suites) = (tls_min_version.unwrap_or_default(), tls_cipher_suites.unwrap_or_default());
+        let has_tls_flags = !version.is_empty() || !suites.is_empty();
+        let profile = if config.is_some() {
+            if has_tls_flags {
+                warn!("--tls-min-version and --tls-cipher-suites have no effect beside --config");
+            }
+            let suites: Vec<_> = cipher_suites.iter().flatten().map(String::as_str).collect();
+            Some(Profile::new(&min_tls_version.unwrap_or_default(), &suites).context("servingInfo in --config")?)
         } else {
-            let (version, suites) = (tls_min_version.unwrap_or_default(), tls_cipher_suites.unwrap_or_default());
             let suites: Vec<_> = tls_profile::split_suites(&suites).collect();
-            let profile = (!version.is_empty() || !suites.is_empty()).then(|| Profile::new(&version, &suites));
-            let profile = profile.transpose().context("--tls-min-version and --tls-cipher-suites")?;
-            Port { address: String::new(), profile, certificate: None }
+            let profile = has_tls_flags.then(|| Profile::new(&version, &suites));
+            profile.transpose().context("--tls-min-version and --tls-cipher-suites")?
         };
-        port.address = given(listen).or(given(Some(port.address))).unwrap_or_else(|| "0.0.0.0:8443".into());
-        Ok(port)
+        let certificate = match (given(cert_file), given(key_file)) {
+            (Some(certificate), Some(key)) => Some(CertificateFiles::new(certificate, key)),
+            (None, None) => None,
+            _ => bail!("servingInfo in --config: give certFile and keyFile together"),
+        };
+        Ok(Port {
+            address: given(listen).or(given(bind_address)).unwrap_or_else(|| "0.0.0.0:8443".into()),
+            profile,
+            certificate,
+            metrics_are_open: config.and_then(|file| file.authorization.as_ref()?.disabled) == Some(true),
+        })
     }
-}
-
-fn read_config(path: &str) -> Result<Port> {
-    let file: Option<ConfigFile> =
-        serde_saphyr::from_str(&fs::read_to_string(path)?).map_err(|error| without_excerpt(&error))?;
-    let ServingInfo { bind_address, cert_file, key_file, min_tls_version, cipher_suites } =
-        file.and_then(|file| file.serving_info).unwrap_or_default();
-    let suites: Vec<_> = cipher_suites.iter().flatten().map(String::as_str).collect();
-    let certificate = match (given(cert_file), given(key_file)) {
-        (Some(certificate), Some(key)) => Some(CertificateFiles::new(certificate, key)),
-        (None, None) => None,
-        _ => anyhow::bail!("servingInfo.certFile and servingInfo.keyFile must be given together"),
-    };
-    let profile = Profile::new(&min_tls_version.unwrap_or_default(), &suites).context("servingInfo")?;
-    Ok(Port { address: bind_address.unwrap_or_default(), profile: Some(profile), certificate })
 }
 
 impl Port {
@@ -109,7 +86,7 @@ impl Port {
         health: &Health,
         tasks: &mut JoinSet<Infallible>,
     ) -> Result<()> {
-        let Self { address, profile, certificate } = self;
+        let Self { address, profile, certificate, metrics_are_open } = self;
         let is_required = certificate.is_some();
         let files =
             certificate.unwrap_or_else(|| CertificateFiles::new(MOUNTED_CERTIFICATE.into(), MOUNTED_KEY.into()));
@@ -120,7 +97,7 @@ impl Port {
         }
         let rotated = tls.clone();
         tasks.spawn(files.follow(move |pair| rotated.set_certificate(pair)));
-        let routes = server::routes(health.clone(), Some(Access::new(client.clone())));
+        let routes = server::routes(health.clone(), (!metrics_are_open).then(|| Access::new(client.clone())));
         tasks.spawn(Listener::bind(&address).await?.serve(routes, Some(tls)));
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context as _, Result};
 use tokio::{
     sync::{Mutex, watch},
-    time::Instant,
+    time::{Instant, timeout},
 };
 use tracing::{info, warn};
 
@@ -14,6 +14,8 @@ use crate::runtime::files;
 
 /// A rebuild may run an exec plugin, so a server that keeps refusing must not cause one for each request.
 const REBUILD_AT_MOST_EVERY: Duration = Duration::from_secs(5);
+/// An exec plugin that hangs must not hold up every later reload.
+const BUILD_TIMEOUT: Duration = Duration::from_mins(1);
 
 pub struct Connection {
     source: Source,
@@ -104,5 +106,5 @@ async fn build(source: Source) -> Result<Arc<Transport>> {
         let server = settings.config.cluster_url.clone();
         Transport::new(settings).map(Arc::new).with_context(|| format!("set up a client for {server}"))
     };
-    tokio::task::spawn_blocking(build).await?
+    timeout(BUILD_TIMEOUT, tokio::task::spawn_blocking(build)).await.context("the exec plugin did not finish")??
 }

@@ -1,6 +1,7 @@
 //! Opens TCP connections to an API server, through a proxy if one is set.
 
 use std::{
+    env,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -48,7 +49,7 @@ impl Dialer {
             // The URL is left out of the message: it may hold a password.
             Some(url) => Some(Matcher::builder().all(url).build().intercept(server).context("proxy-url is not a URL")?),
             None if is_loopback(server) => None,
-            None => Matcher::from_env().intercept(server),
+            None => environment(server).intercept(server),
         };
         if let Some(scheme) = proxy.as_ref().and_then(|proxy| proxy.uri().scheme_str())
             && !matches!(scheme, "http" | "https" | "socks5" | "socks5h")
@@ -57,6 +58,30 @@ impl Dialer {
         }
         Ok(Self { tcp, proxy, proxy_tls: Arc::new(proxy_tls) })
     }
+}
+
+/// The variables that Go reads. `ALL_PROXY` is not among them.
+fn environment(server: &Uri) -> Matcher {
+    let read = |name: &str| {
+        let spellings = [name.to_owned(), name.to_lowercase()];
+        spellings.iter().filter_map(|name| env::var(name).ok()).find(|value| !value.is_empty()).unwrap_or_default()
+    };
+    let exempt = exemptions(&read("NO_PROXY"), server);
+    Matcher::builder().http(read("HTTP_PROXY")).https(read("HTTPS_PROXY")).no(exempt).build()
+}
+
+/// Respells the entries of `NO_PROXY` that Go reads and hyper does not: `*.domain`, `host:port`, and `*` for addresses.
+fn exemptions(no_proxy: &str, server: &Uri) -> String {
+    let default_port = if server.scheme_str() == Some("http") { 80 } else { 443 };
+    let port = format!(":{}", server.port_u16().unwrap_or(default_port));
+    let entries = no_proxy.split(',').map(str::trim).map(|entry| {
+        let host = entry.strip_suffix(&port).filter(|host| !host.contains(':') || host.ends_with(']'));
+        match host.unwrap_or(entry).trim_matches(['[', ']']) {
+            "*" => "*,0.0.0.0/0,::/0",
+            host => host.strip_prefix('*').unwrap_or(host),
+        }
+    });
+    entries.collect::<Vec<_>>().join(",")
 }
 
 /// Go sends nothing for the local machine through a proxy from the environment.
@@ -92,5 +117,30 @@ impl Service<Uri> for Dialer {
             tunnel = tunnel.with_auth(authorization.clone());
         }
         tunnel.oneshot(server).err_into().boxed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_is_read_as_go_reads_it() {
+        for (no_proxy, server, is_exempt) in [
+            ("a.test, *.svc", "https://kubernetes.default.svc", true),
+            ("*.svc", "https://hub.test", false),
+            ("hub.test:6443", "https://api.hub.test:6443", true),
+            ("hub.test:6443", "https://hub.test", false),
+            ("10.96.0.1:443", "https://10.96.0.1", true),
+            ("10.96.0.0/12", "https://10.96.0.1:443", true),
+            ("[fd00::1]:443", "https://[fd00::1]", true),
+            ("fd00::1:443", "https://[fd00::1]", false),
+            ("*", "https://10.96.0.1", true),
+            ("", "https://hub.test", false),
+        ] {
+            let server = server.parse().unwrap();
+            let matcher = Matcher::builder().https("http://proxy.test").no(exemptions(no_proxy, &server)).build();
+            assert_eq!(matcher.intercept(&server).is_none(), is_exempt, "{no_proxy} for {server}");
+        }
     }
 }

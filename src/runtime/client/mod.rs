@@ -3,6 +3,7 @@
 mod connection;
 mod dial;
 mod error;
+mod kubeconfig;
 mod path;
 mod source;
 mod throttle;

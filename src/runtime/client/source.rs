@@ -9,8 +9,10 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use kube::{Config, config::Kubeconfig};
 use secrecy::ExposeSecret as _;
+use serde_json::json;
 
-use crate::runtime::pod;
+use super::kubeconfig;
+use crate::runtime::{files, pod};
 
 #[derive(Clone, Debug)]
 pub enum Source {
@@ -64,29 +66,38 @@ impl Source {
 }
 
 fn load_in_cluster() -> Result<Settings> {
-    let mut config =
-        Config::incluster().context("this is not a pod with a service account: pass --kubeconfig or set KUBECONFIG")?;
-    let credentials = Credentials {
-        authorities: data_or_file(None, Some(&format!("{}/ca.crt", pod::SERVICE_ACCOUNT_DIR)))?,
-        token: read_token(config.auth_info.token_file.take())?,
-        ..Credentials::default()
+    let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+    let (Some(host), Some(port)) = (variable("KUBERNETES_SERVICE_HOST"), variable("KUBERNETES_SERVICE_PORT")) else {
+        bail!("this is not a pod: pass --kubeconfig or set KUBECONFIG");
     };
-    config.root_cert_file = None;
-    Ok(Settings { config, credentials, proxy_url: None })
+    let host = if host.contains(':') { format!("[{host}]") } else { host };
+    let file = |name| pod::service_account_dir().join(name).display().to_string();
+    let cluster = json!({ "server": format!("https://{host}:{port}"), "certificate-authority": file("ca.crt") });
+    let kubeconfig = serde_json::from_value(json!({
+        "current-context": "pod",
+        "contexts": [{ "name": "pod", "context": { "cluster": "pod", "user": "pod" } }],
+        "clusters": [{ "name": "pod", "cluster": cluster }],
+        "users": [{ "name": "pod", "user": { "tokenFile": file("token") } }],
+    }))?;
+    settings_of(kubeconfig).context("use the pod's service account (mount it, or pass --kubeconfig)")
 }
 
 fn load_files(paths: &[PathBuf]) -> Result<Settings> {
     let mut merged = Kubeconfig::default();
     // As with kubectl, a list may name files that are not there.
     for path in paths.iter().filter(|path| paths.len() == 1 || path.exists()) {
-        merged = merged.merge(Kubeconfig::read_from(path).map_err(|error| without_excerpt(&error))?)?;
+        merged = merged.merge(kubeconfig::read(path)?)?;
     }
-    let (_, cluster) = current_cluster(&merged)?;
-    let proxy_url = cluster.proxy_url.clone().filter(|url| !url.is_empty());
+    settings_of(merged)
+}
+
+fn settings_of(kubeconfig: Kubeconfig) -> Result<Settings> {
+    let (_, cluster) = current_cluster(&kubeconfig)?;
+    let proxy_url = cluster.proxy_url.clone();
     let authorities =
         data_or_file(cluster.certificate_authority_data.as_deref(), cluster.certificate_authority.as_deref())?;
 
-    let mut config = Config::try_from(merged).map_err(|error| without_excerpt(&error))?;
+    let mut config = Config::try_from(kubeconfig).map_err(|error| without_excerpt(&error))?;
     let user = &mut config.auth_info;
     let (certificate_data, key_data) = (user.client_certificate_data.take(), user.client_key_data.take());
     let key_data = key_data.as_ref().map(secrecy::ExposeSecret::expose_secret);
@@ -122,11 +133,10 @@ fn data_or_file(base64: Option<&str>, path: Option<&str>) -> Result<Option<Vec<u
         let packed: String = text.split_whitespace().collect();
         return BASE64.decode(packed).map(Some).map_err(|_| anyhow!("a `-data` field is not base64"));
     }
-    let path = path.filter(|path| !path.is_empty());
     path.map(|path| fs::read(path).with_context(|| format!("read {path}"))).transpose()
 }
 
 fn read_token(path: Option<String>) -> Result<Option<String>> {
-    let read = |path: String| fs::read_to_string(&path).with_context(|| format!("read the token in {path}"));
-    Ok(path.filter(|path| !path.is_empty()).map(read).transpose()?.map(|token| token.trim().to_owned()))
+    let read = |path: String| files::read_text(path.as_ref()).with_context(|| format!("read the token in {path}"));
+    Ok(path.map(read).transpose()?.map(|token| token.trim().to_owned()))
 }

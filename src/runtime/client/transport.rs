@@ -61,6 +61,10 @@ impl Transport {
         }
 
         let authorize = config.auth_layer().map_err(|error| describe(&error))?;
+        if authorize.is_some() {
+            // kube would run the plugin again, to look for a client certificate.
+            config.auth_info.exec = None;
+        }
         let mut tls = config.rustls_client_config().map_err(|error| describe(&error))?;
         tls.resumption = Resumption::disabled();
         match (&credentials.certificate, &credentials.key) {
@@ -74,7 +78,7 @@ impl Transport {
 
         let dialer = Dialer::new(&config.cluster_url, proxy_url.as_deref(), tls.clone())?;
         let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-        if let Some(name) = config.tls_server_name.clone().filter(|name| !name.is_empty()) {
+        if let Some(name) = config.tls_server_name.clone() {
             let name = name.try_into().context("read tls-server-name")?;
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
         }

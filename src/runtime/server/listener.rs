@@ -1,6 +1,6 @@
 //! Accepts connections, and holds each to limits that no honest caller meets.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
 use axum::{Router, response::IntoResponse as _};
@@ -14,7 +14,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    task::JoinSet,
+    task::{AbortHandle, JoinSet},
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
@@ -39,9 +39,9 @@ pub struct CallerChain(pub Arc<[CertificateDer<'static>]>);
 pub struct Listener(TcpListener);
 
 impl Listener {
-    /// Takes Go's `host:port`, in which no host means every address.
+    /// Takes Go's `host:port`.
     pub async fn bind(address: &str) -> Result<Self> {
-        let bound = match address.strip_prefix(':').and_then(|port| port.parse::<u16>().ok()) {
+        let bound = match wildcard_port(address) {
             Some(port) => TcpListener::bind(&[SocketAddr::from(([0; 16], port)), ([0; 4], port).into()][..]).await,
             None => TcpListener::bind(address).await,
         };
@@ -52,12 +52,18 @@ impl Listener {
 
     /// Serves HTTPS, or plain HTTP without `tls`.
     pub async fn serve(self, routes: Router, tls: Option<Arc<ServerTls>>) -> Infallible {
-        let mut connections = JoinSet::new();
+        let (mut connections, mut by_age) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
         loop {
             tokio::select! {
-                accepted = self.0.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                accepted = self.0.accept() => match accepted {
                     Ok((stream, _)) => {
-                        connections.spawn(timeout(LONGEST_CONNECTION, connect(stream, routes.clone(), tls.clone())));
+                        // The oldest makes room, so that idle callers cannot keep a liveness probe waiting.
+                        by_age.retain(|connection| !connection.is_finished());
+                        if by_age.len() >= MAX_CONNECTIONS && let Some(oldest) = by_age.pop_front() {
+                            oldest.abort();
+                        }
+                        let connection = connect(stream, routes.clone(), tls.clone());
+                        by_age.push_back(connections.spawn(timeout(LONGEST_CONNECTION, connection)));
                     }
                     Err(error) => {
                         warn!(%error, "cannot accept a connection");
@@ -72,6 +78,12 @@ impl Listener {
             }
         }
     }
+}
+
+/// In Go each of these hosts means every address of both families, and probes in an IPv6 cluster rely on it.
+fn wildcard_port(address: &str) -> Option<u16> {
+    let (host, port) = address.rsplit_once(':')?;
+    matches!(host, "" | "0.0.0.0" | "[::]").then(|| port.parse().ok())?
 }
 
 async fn connect(stream: TcpStream, routes: Router, tls: Option<Arc<ServerTls>>) -> Result<()> {
@@ -99,4 +111,15 @@ async fn answer(stream: Box<dyn Stream>, routes: Router, chain: CallerChain) -> 
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
     Ok(http.serve_connection(TokioIo::new(stream), service).await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_no_host_listens_on_both_families() {
+        assert_eq!([":8443", "0.0.0.0:8443", "[::]:8443"].map(wildcard_port), [Some(8443); 3]);
+        assert_eq!(["127.0.0.1:8443", "[::1]:8443", "8443", ":x"].map(wildcard_port), [None; 4]);
+    }
 }

@@ -1,0 +1,55 @@
+//! Reads a kubeconfig as client-go does, where kube would read it otherwise.
+
+use std::path::Path;
+
+use anyhow::Result;
+use kube::config::{AuthInfo, Cluster, ExecInteractiveMode, Kubeconfig};
+use secrecy::ExposeSecret as _;
+
+use super::source::without_excerpt;
+use crate::runtime::files;
+
+pub fn read(path: &Path) -> Result<Kubeconfig> {
+    let mut kubeconfig = Kubeconfig::from_yaml(&files::read_text(path)?).map_err(|error| without_excerpt(&error))?;
+    let folder = path.parent().unwrap_or(path);
+    kubeconfig.current_context.take_if(|name| name.is_empty());
+    kubeconfig.clusters.iter_mut().flat_map(|named| &mut named.cluster).for_each(|c| settle_cluster(c, folder));
+    kubeconfig.auth_infos.iter_mut().flat_map(|named| &mut named.auth_info).for_each(|u| settle_user(u, folder));
+    Ok(kubeconfig)
+}
+
+fn settle_cluster(cluster: &mut Cluster, folder: &Path) {
+    cluster.certificate_authority_data.iter_mut().for_each(|base64| base64.retain(|c| !c.is_whitespace()));
+    unset_empty([&mut cluster.certificate_authority_data, &mut cluster.proxy_url, &mut cluster.tls_server_name]);
+    anchor([&mut cluster.certificate_authority], folder);
+    if let Some(server) = cluster.server.as_mut().filter(|server| !server.contains("://")) {
+        server.insert_str(0, "https://");
+    }
+}
+
+fn settle_user(user: &mut AuthInfo, folder: &Path) {
+    unset_empty([&mut user.username, &mut user.impersonate, &mut user.impersonate_uid]);
+    user.token.take_if(|token| token.expose_secret().is_empty());
+    anchor([&mut user.client_certificate, &mut user.client_key, &mut user.token_file], folder);
+    if let Some(exec) = &mut user.exec {
+        // Nobody is there to answer a prompt, and the plugin's complaints belong in our log's format.
+        exec.interactive_mode = Some(ExecInteractiveMode::Never);
+        if exec.command.as_ref().is_some_and(|command| command.contains('/')) {
+            anchor([&mut exec.command], folder);
+        }
+    }
+}
+
+/// Templates leave unused fields empty, and Go cannot tell those from absent ones.
+fn unset_empty<const N: usize>(fields: [&mut Option<String>; N]) {
+    for field in fields {
+        field.take_if(|text| text.is_empty());
+    }
+}
+
+/// A relative path starts at the kubeconfig's own folder.
+fn anchor<const N: usize>(paths: [&mut Option<String>; N], folder: &Path) {
+    for path in paths {
+        *path = path.take().filter(|path| !path.is_empty()).map(|path| folder.join(path).display().to_string());
+    }
+}
