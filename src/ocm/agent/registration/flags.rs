@@ -1,8 +1,14 @@
 //! Registration's flags, and what they mean once checked.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context as _, Result, bail, ensure};
+use tracing::warn;
 
 use super::{addon, credential::Standing, status::claims};
 use crate::{
@@ -115,16 +121,19 @@ impl Flags {
             let timeout = Duration::from_secs(self.hub_connection_timeout_seconds.max(10).into());
             Hubs::Several { candidates: self.bootstrap_kubeconfigs, timeout }
         } else {
-            let needed =
-                "--bootstrap-kubeconfig is required (--bootstrap-kubeconfigs counts only with gate MultipleHubs)";
-            Hubs::One(given(self.bootstrap_kubeconfig).context(needed)?)
+            if !self.bootstrap_kubeconfigs.is_empty() {
+                warn!("--bootstrap-kubeconfigs has no effect without gate MultipleHubs");
+            }
+            Hubs::One(given(self.bootstrap_kubeconfig).context("--bootstrap-kubeconfig is required")?)
         };
 
-        let mut annotations = BTreeMap::new();
+        let mut annotations = BTreeMap::<String, String>::new();
         for list in &self.cluster_annotations {
             annotations.extend(flags::pairs(list).context("--cluster-annotations")?);
         }
-        annotations.retain(|key, _| key.starts_with(ANNOTATION_PREFIX));
+        for (key, _) in annotations.extract_if(.., |key, _| !key.starts_with(ANNOTATION_PREFIX)) {
+            warn!(key, "ignoring an annotation outside {ANNOTATION_PREFIX}");
+        }
         let driver = match self.registration_auth.as_str() {
             "grpc" => bail!("--registration-auth=grpc is not supported: use csr or awsirsa"),
             "awsirsa" => {
@@ -135,7 +144,11 @@ impl Flags {
                 annotations.insert(format!("{ANNOTATION_PREFIX}/managed-cluster-iam-role-suffix"), role_suffix.clone());
                 Driver::AwsIrsa { hub: hub.parse().context("--hub-cluster-arn")?, role_suffix }
             }
-            _ => Driver::Csr,
+            "csr" | "" => Driver::Csr,
+            unknown => {
+                warn!(driver = unknown, "--registration-auth is unknown; using csr, as the Go agent does");
+                Driver::Csr
+            }
         };
 
         let certificate_seconds = Some(self.client_cert_expiration_seconds).filter(|seconds| *seconds != 0);
@@ -152,7 +165,7 @@ impl Flags {
             (other, _) => bail!("--addon-kubeclient-registration-auth={other} is unknown: use csr or token"),
         };
 
-        let external_urls = without_empty(self.spoke_external_server_urls);
+        let external_urls = distinct(self.spoke_external_server_urls);
         for url in &external_urls {
             let is_https = url.parse::<http::Uri>().is_ok_and(|url| url.scheme_str() == Some("https"));
             ensure!(is_https, "--spoke-external-server-urls: {url:?} is not an https URL");
@@ -168,7 +181,7 @@ impl Flags {
             healthcheck_period: self.cluster_healthcheck_period,
             claims: claims::Limits {
                 max_custom: self.max_custom_cluster_claims,
-                reserved_suffixes: without_empty(self.reserved_cluster_claim_suffixes),
+                reserved_suffixes: distinct(self.reserved_cluster_claim_suffixes),
             },
             addon_driver,
             standing: Arc::default(),
@@ -176,8 +189,10 @@ impl Flags {
     }
 }
 
-fn without_empty(mut items: Vec<String>) -> Vec<String> {
-    items.retain(|item| !item.is_empty());
+/// Leaves out empty items and repeats.
+fn distinct(mut items: Vec<String>) -> Vec<String> {
+    let mut seen = HashSet::new();
+    items.retain(|item| !item.is_empty() && seen.insert(item.clone()));
     items
 }
 

@@ -11,6 +11,7 @@ use super::Hub;
 use crate::runtime::{
     backoff::{Backoff, jitter},
     client::{Client, Error, Resource},
+    patch,
 };
 
 const DEFAULT_PERIOD: Duration = Duration::from_mins(1);
@@ -58,6 +59,6 @@ async fn beat(hub: &Hub, longest_period: Duration, renewed: &Notify) -> Infallib
 async fn renew(hub: &Client, cluster: &str) -> Result<(), Error> {
     let path = Resource::of::<Lease>().object(cluster, "managed-cluster-lease");
     let mut lease: Value = hub.get(&path).await?.parse()?;
-    lease["spec"]["renewTime"] = json!(MicroTime(Timestamp::now()));
+    patch::apply(&mut lease, &json!({ "spec": { "renewTime": MicroTime(Timestamp::now()) } }));
     hub.replace(&path, &lease).await.map(drop)
 }

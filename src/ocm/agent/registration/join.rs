@@ -22,6 +22,7 @@ use crate::{
         backoff::Backoff,
         client::{Connection, Error, Source},
         conditions::Conditions as _,
+        patch,
         secret::Data,
     },
 };
@@ -140,7 +141,8 @@ async fn ensure_cluster(hub: &Hub, options: &Options, configs: &[ClientConfig]) 
     let missing: Vec<_> = configs.iter().filter(|config| known.iter().all(|other| other.url != config.url)).collect();
     if !missing.is_empty() {
         let mut cluster: Value = existing.parse()?;
-        cluster["spec"]["managedClusterClientConfigs"] = json!(known.iter().chain(missing).collect::<Vec<_>>());
+        let all: Vec<_> = known.iter().chain(missing).collect();
+        patch::apply(&mut cluster, &json!({ "spec": { "managedClusterClientConfigs": all } }));
         client.replace(&path, &cluster).await?;
     }
     Ok(())

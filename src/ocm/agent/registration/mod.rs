@@ -15,7 +15,7 @@ use tokio::{
     sync::{oneshot, watch},
     task::JoinSet,
 };
-use tracing::info;
+use tracing::{info, warn};
 
 pub use self::{credential::Endpoint, flags::Flags};
 use self::{
@@ -29,6 +29,7 @@ use crate::{
         process::Process,
     },
     runtime::{
+        backoff::Backoff,
         cache::Cache,
         client::{Client, Connection, DEFAULT_USER_AGENT, Path, Rate, Source},
         conditions::{Conditions as _, Truth},
@@ -87,11 +88,12 @@ async fn register(
         info!(reason = format!("{reason:#}"), "asking to join the hub");
         tokio::select! {
             joined = join::run(process, settings, options, spoke, &credential, &secret) => joined?,
+            () = secret.supplied(&credential) => {}
             () = credential.hub_changed() => return Ok("the bootstrap kubeconfig names another hub"),
         }
     }
-    let connection = Connection::open(Source::file(&settings.hub_kubeconfig)).await?;
     options.standing.joined(credential.clone());
+    let connection = connect(settings, options).await;
     info!(server = credential.endpoint.server, "holding a valid hub credential");
     let _ = announce.send(Joined { identity: identity.clone(), hub: connection.clone() });
 
@@ -110,6 +112,19 @@ async fn register(
         never = secret.keep_current(&credential, &signing, &connection, &options.standing, &rotation) => match never {},
         never = status::run(process, settings, options, spoke, &hub, &hub_hash, rotation_reports) => match never {},
         never = addons => match never {},
+    }
+}
+
+/// The files have been checked, so what fails here is an exec plugin. A new IAM role can take minutes to work.
+async fn connect(settings: &Settings, options: &Options) -> Arc<Connection> {
+    let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
+    loop {
+        match Connection::open(Source::file(&settings.hub_kubeconfig)).await {
+            Ok(connection) => return connection,
+            Err(error) => warn!(error = format!("{error:#}"), "cannot use the hub kubeconfig; retrying"),
+        }
+        options.standing.remark("cannot use the hub kubeconfig: see the log");
+        backoff.wait().await;
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Driver;
-use crate::runtime::{client::Resource, conditions::Condition, object::Meta};
+use crate::runtime::{client::Resource, conditions::Condition, object::Meta, patch};
 
 pub const ADDONS: Resource = Resource::new("addon.open-cluster-management.io", "v1beta1", "managedclusteraddons");
 
@@ -97,13 +97,13 @@ impl AddOnStatus {
         let Some(registration) = self.registrations.iter_mut().find(|entry| entry["type"] == "kubeClient") else {
             return;
         };
-        let client = &mut registration["kubeClient"];
-        match driver {
-            Driver::Csr => client["driver"] = json!("csr"),
+        let client = match driver {
+            Driver::Csr => json!({ "driver": "csr" }),
             Driver::Token { .. } => {
-                client["driver"] = json!("token");
-                client["subject"] = json!({ "user": format!("system:serviceaccount:{cluster}:{addon}-agent") });
+                let user = format!("system:serviceaccount:{cluster}:{addon}-agent");
+                json!({ "driver": "token", "subject": { "user": user, "groups": null } })
             }
-        }
+        };
+        patch::apply(registration, &json!({ "kubeClient": client }));
     }
 }

@@ -112,6 +112,8 @@ impl Credential {
         addon: &AddOn,
         news: &mut Vec<Condition>,
     ) -> Result<Duration> {
+        // This is no news: the Secret may be in order, and then nothing would take the condition back.
+        self.secret.first_answer().await.with_context(|| format!("watch Secret {}", self.spec.secret))?;
         let outcome = self.renew_if_due(controller, addon, news).await;
         if let Err(error) = &outcome {
             news.set_with_message(match self.issuer {
@@ -128,7 +130,6 @@ impl Credential {
         addon: &AddOn,
         news: &mut Vec<Condition>,
     ) -> Result<Duration> {
-        self.secret.first_answer().await.with_context(|| format!("watch Secret {}", self.spec.secret))?;
         let (held, companions) = (self.secret.get(&self.spec.secret), self.spec.companions(controller));
         match &mut self.issuer {
             Issuer::Certificates(enrolment) => {

@@ -9,7 +9,7 @@ mod token;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -125,7 +125,8 @@ impl Controller<'_> {
             status.declare(self.driver, self.cluster, name);
             if status != addon.status {
                 // The hub grants rights by what is declared here, so it comes first.
-                self.write(addon, &status).await?;
+                let stored = self.write(addon, &status).await?;
+                ensure!(stored.status != addon.status, "the hub drops kubeClient.driver: upgrade its add-on API");
                 return Ok(Duration::ZERO);
             }
             let wanted = credential::wanted(addon, self.driver, self.cluster);
@@ -178,11 +179,10 @@ impl Controller<'_> {
         Ok((condition, health::PERIOD))
     }
 
-    async fn write(&self, addon: &AddOn, status: &AddOnStatus) -> Result<()> {
+    async fn write(&self, addon: &AddOn, status: &AddOnStatus) -> Result<Arc<AddOn>> {
         let meta = &addon.metadata.common;
         let path = ADDONS.object(self.cluster, &meta.name).join("status");
         let written = self.hub.merge(&path, &patch::status(meta, &addon.status, status)).await;
-        self.addons.put(&written.context("write the add-on's status")?)?;
-        Ok(())
+        Ok(self.addons.put(&written.context("write the add-on's status")?)?)
     }
 }

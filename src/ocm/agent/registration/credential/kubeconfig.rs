@@ -1,6 +1,6 @@
 //! The kubeconfigs that the agent writes for itself and for add-ons.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use kube::config::Kubeconfig;
@@ -12,7 +12,7 @@ use crate::{
     ocm::arn::ClusterArn,
     runtime::{
         client::{current_cluster, without_excerpt},
-        digest,
+        digest, files,
     },
 };
 
@@ -39,7 +39,7 @@ pub enum User<'a> {
 
 impl Endpoint {
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || Self::parse(&fs::read_to_string(path)?);
+        let read = || Self::parse(&files::read_text(path)?);
         read().with_context(|| format!("read kubeconfig {}", path.display()))
     }
 
@@ -75,8 +75,22 @@ impl Endpoint {
             "users": [{ "name": "default-auth", "user": user.entry() }],
         });
         kubeconfig.sort_all_objects();
-        serde_yaml::to_string(&kubeconfig).unwrap_or_default()
+        let text = serde_yaml::to_string(&kubeconfig).unwrap_or_default();
+        if !reads_as_other_than_text(&self.name) {
+            return text;
+        }
+        let (ours, quoted) = (serde_yaml::to_string(&self.name).unwrap_or_default(), format!("{:?}\n", self.name));
+        ["\n  name", "\n    cluster"]
+            .iter()
+            .fold(text, |text, key| text.replace(&format!("{key}: {ours}"), &format!("{key}: {quoted}")))
     }
+}
+
+/// Go reads YAML 1.1, in which `no` is a boolean, and writes such strings in double quotes.
+fn reads_as_other_than_text(word: &str) -> bool {
+    let is_keyword = ["", "~", "null", "true", "false", "y", "n", "yes", "no", "on", "off"];
+    is_keyword.contains(&word.to_lowercase().as_str())
+        || word.parse::<f64>().is_ok() && word.contains(|c: char| c.is_ascii_digit())
 }
 
 /// Whether two kubeconfigs say the same, however the release of Go that wrote one laid it out.
@@ -144,6 +158,17 @@ users:
     fn the_layout_is_that_of_go_however_the_bootstrap_file_was_saved() {
         for bootstrap in [BOOTSTRAP.into(), format!("\u{feff}# hub{}", BOOTSTRAP.replace('\n', "\r\n"))] {
             assert_eq!(Endpoint::parse(&bootstrap).unwrap().kubeconfig(&User::Certificate), AS_GO_WRITES_IT);
+        }
+    }
+
+    #[test]
+    fn a_name_that_go_would_not_read_as_text_is_quoted_as_go_quotes_it() {
+        for name in ["", "no", "123", "1.5"] {
+            let renamed = |text: &str| {
+                text.replace(" hub\n", &format!(" \"{name}\"\n")).replace(" hub,", &format!(" \"{name}\","))
+            };
+            let written = Endpoint::parse(&renamed(BOOTSTRAP)).unwrap().kubeconfig(&User::Certificate);
+            assert_eq!(written, renamed(AS_GO_WRITES_IT));
         }
     }
 

@@ -27,7 +27,7 @@ use crate::{
         backoff::Backoff,
         cache::Cache,
         client::{Client, Connection, DEFAULT_USER_AGENT},
-        conditions::Condition,
+        conditions::{Condition, Truth},
         object,
         secret::{self, Data, SECRETS, Secret},
         watch::Watch,
@@ -73,6 +73,12 @@ impl HubSecret {
         self.cache.put(&saved.with_context(|| format!("write Secret {}/{}", self.namespace, self.name))?)?;
         info!(secret = self.name, "stored a hub credential");
         self.mirror()
+    }
+
+    /// Waits until someone else has put a usable credential in the Secret, as a restore from a backup does.
+    pub async fn supplied(&self, credential: &HubCredential) {
+        let is_usable = |(): &()| self.mirror().is_ok() && credential.check().is_ok();
+        let _ = self.changes.clone().wait_for(is_usable).await;
     }
 
     fn mirror(&self) -> Result<()> {
@@ -150,6 +156,10 @@ impl HubSecret {
         }
         let rest = enrolment.rest(held.as_deref(), &companions);
         if !rest.is_zero() {
+            // A failure can end without a new certificate of our own.
+            if let Some(held) = held.filter(|_| report.borrow().as_ref().is_some_and(|c| c.status != Truth::True)) {
+                report.send_replace(Some(Enrolment::condition(Ok(&held.data))));
+            }
             return Ok(rest);
         }
         match enrolment.advance(signing).await? {
