@@ -4,6 +4,8 @@
 #![cfg(test)]
 
 mod node_servant;
+mod registration;
 mod rules;
+mod runtime;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_deckhand");

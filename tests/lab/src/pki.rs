@@ -72,6 +72,12 @@ pub fn validity_of(certificate: &[u8]) -> Result<Range<SystemTime>> {
     Ok(validity.not_before.to_datetime().into()..validity.not_after.to_datetime().into())
 }
 
+/// A serving certificate for loopback, and the PEM certificate of a new authority that signed it.
+pub fn server_identity() -> Result<(Identity, String)> {
+    let authority = Authority::new()?;
+    Ok((authority.issue_server()?, authority.identity().certificate))
+}
+
 /// Longer than any lab lives.
 pub fn long_validity() -> Range<SystemTime> {
     let now = SystemTime::now();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use http::Request;
-use http::header::{AUTHORIZATION, HOST};
+use http::header::{HOST, HeaderName};
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -28,7 +28,7 @@ pub struct Probe {
     address: SocketAddr,
     versions: Vec<&'static SupportedProtocolVersion>,
     suites: Option<Vec<CipherSuite>>,
-    token: Option<String>,
+    headers: Vec<(HeaderName, String)>,
     identity: Option<Identity>,
 }
 
@@ -44,7 +44,7 @@ pub struct ProbeReply {
 
 impl Probe {
     pub fn new(address: SocketAddr) -> Self {
-        Self { address, versions: rustls::ALL_VERSIONS.to_vec(), suites: None, token: None, identity: None }
+        Self { address, versions: rustls::ALL_VERSIONS.to_vec(), suites: None, headers: Vec::new(), identity: None }
     }
 
     /// Offers only these versions, such as `&[&rustls::version::TLS12]`.
@@ -58,7 +58,12 @@ impl Probe {
     }
 
     pub fn token(self, token: &str) -> Self {
-        Self { token: Some(token.to_owned()), ..self }
+        self.header("authorization", &format!("Bearer {token}"))
+    }
+
+    pub fn header(mut self, name: &'static str, value: &str) -> Self {
+        self.headers.push((HeaderName::from_static(name), value.to_owned()));
+        self
     }
 
     pub fn certificate(self, identity: &Identity) -> Self {
@@ -69,6 +74,12 @@ impl Probe {
     pub fn get(&self, path: &str) -> Result<ProbeReply> {
         block_on(async { tokio::time::timeout(PATIENCE, self.exchange(path)).await? })
             .with_context(|| format!("GET https://{}{path}", self.address))
+    }
+
+    /// [`get`](Self::get), once the port answers.
+    #[track_caller]
+    pub fn wait(&self, path: &str) -> ProbeReply {
+        crate::eventually(&format!("{} answers {path}", self.address), || self.get(path).ok())
     }
 
     async fn exchange(&self, path: &str) -> Result<ProbeReply> {
@@ -82,8 +93,8 @@ impl Probe {
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
         let mut request = Request::get(path).header(HOST, self.address.to_string());
-        if let Some(token) = &self.token {
-            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
         }
         let response = sender.send_request(request.body(String::new())?).await?;
         let status = response.status().as_u16();

@@ -24,6 +24,7 @@ const LOG: &str = "agent";
 pub struct Agent {
     process: Option<Process>,
     binary: PathBuf,
+    subcommand: &'static [&'static str],
     flags: Vec<String>,
     env: Vec<(String, OsString)>,
     cluster: String,
@@ -57,6 +58,7 @@ impl Agent {
         let mut agent = Self {
             process: None,
             binary: binary.as_ref().to_owned(),
+            subcommand: &["agent"],
             flags: Vec::new(),
             env: Vec::new(),
             cluster: cluster.to_owned(),
@@ -139,6 +141,12 @@ impl Agent {
         self
     }
 
+    /// What comes before the flags, in place of `agent`.
+    pub fn subcommand(&mut self, words: &'static [&'static str]) -> &mut Self {
+        self.subcommand = words;
+        self
+    }
+
     /// Puts a [`managed_relay`](Self::managed_relay) between the agent and its own cluster.
     #[track_caller]
     pub fn with_managed_relay(&mut self) -> &mut Self {
@@ -160,7 +168,7 @@ impl Agent {
 
     pub fn try_start(&mut self) -> Result<()> {
         anyhow::ensure!(!self.is_running(), "the agent is already running");
-        self.process = Some(self.sandbox.spawn(LOG, &mut self.command(&["agent"])?)?);
+        self.process = Some(self.sandbox.spawn(LOG, &mut self.command(self.subcommand)?)?);
         Ok(())
     }
 
@@ -217,7 +225,7 @@ impl Agent {
     #[track_caller]
     pub fn start_replica(&self) -> Replica {
         let port = must(Port::reserve());
-        let mut command = must(self.bare_command(&["agent"]));
+        let mut command = must(self.bare_command(self.subcommand));
         command.args(self.flags.iter().filter(|flag| flag_name(flag) != "--listen")).arg(format!("--listen={port}"));
         let process = must(self.sandbox.spawn(&format!("replica-{}", port.address().port()), &mut command));
         Replica { process, port }
@@ -244,6 +252,12 @@ impl Agent {
     /// The output of every start so far.
     pub fn log(&self) -> String {
         read_log(&self.log_path())
+    }
+
+    /// Waits until the log holds `text`.
+    #[track_caller]
+    pub fn wait_log(&self, text: &str) {
+        crate::eventually(&format!("the log says {text:?}"), || self.log().contains(text));
     }
 
     pub fn probe(&self) -> Probe {

@@ -15,12 +15,15 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::admission::{Policies, Verdict};
-use super::{ALL_CLUSTERS_GROUP, BOOTSTRAP_NAMESPACE, CLUSTER_LABEL, CLUSTERS, CSRS, cluster_group};
+use super::{ADDON_LABEL, ALL_CLUSTERS_GROUP, BOOTSTRAP_NAMESPACE, CLUSTER_LABEL, CLUSTERS, CSRS, cluster_group};
 use crate::control_plane::namespace;
 use crate::object::{self, conditions, is_true, items, text};
 use crate::{ApiError, ControlPlane, Mirror, Subject};
 
 const ACCEPTED: &str = "HubAcceptedManagedCluster";
+const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
+/// The stand-in is every other signer too.
+const CUSTOM_LIFETIME: Duration = Duration::from_hours(24);
 const RBAC: &str = "rbac.authorization.k8s.io";
 /// A round reads only memory, so it can be frequent.
 const ROUND: Duration = Duration::from_millis(50);
@@ -89,7 +92,8 @@ impl Controller {
         };
         let path = format!("{CSRS}/{}", object::name(&csr));
         // The certificate goes in first, or kube-controller-manager would race to sign the approved request.
-        if let (Verdict::Approve, Some(lifetime)) = (policy.verdict, policy.certificate_lifetime)
+        let own_signer = (csr["spec"]["signerName"] != CLIENT_SIGNER).then_some(CUSTOM_LIFETIME);
+        if let (Verdict::Approve, Some(lifetime)) = (policy.verdict, policy.certificate_lifetime.or(own_signer))
             && csr["status"]["certificate"].is_null()
         {
             let (request, now) = (object::bytes(&csr["spec"]["request"]).context("no request")?, SystemTime::now());
@@ -101,8 +105,13 @@ impl Controller {
         self.hub.api().replace(&format!("{path}/approval"), &csr).map(drop)
     }
 
-    /// A well-formed request from a bootstrap credential, or an accepted cluster's request for its own identity.
+    /// A well-formed request from a bootstrap credential, or an accepted cluster's request for its own identity or
+    /// for an add-on's.
     fn is_entitled(&self, csr: &Value) -> Result<bool> {
+        let labels = &csr["metadata"]["labels"];
+        if labels[ADDON_LABEL].is_string() {
+            return Ok(items(&csr["spec"]["groups"]).contains(&cluster_group(text(&labels[CLUSTER_LABEL])).into()));
+        }
         let Some(user) = requested_agent(csr) else { return Ok(false) };
         let spec = &csr["spec"];
         if items(&spec["groups"]).contains(&format!("system:serviceaccounts:{BOOTSTRAP_NAMESPACE}").into()) {
@@ -198,7 +207,7 @@ fn requested_agent(csr: &Value) -> Option<String> {
     let subject = Subject::of_request(&object::bytes(&csr["spec"]["request"])?).ok()?;
     let agent_id = subject.user.strip_prefix(&group)?.strip_prefix(':')?;
     let groups: BTreeSet<_> = subject.groups.iter().filter(|group| *group != ALL_CLUSTERS_GROUP).collect();
-    let well_formed = csr["spec"]["signerName"] == "kubernetes.io/kube-apiserver-client"
+    let well_formed = csr["spec"]["signerName"] == CLIENT_SIGNER
         && !agent_id.is_empty()
         && !agent_id.contains(':')
         && groups == BTreeSet::from([&group]);

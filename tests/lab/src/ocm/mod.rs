@@ -1,5 +1,6 @@
 //! Open Cluster Management: a hub, a managed cluster, and the agent between them.
 
+mod addons;
 mod admission;
 mod agent;
 mod hub;
@@ -17,6 +18,7 @@ const BOOTSTRAP_NAMESPACE: &str = "bootstrap";
 const CLUSTERS: &str = "/apis/cluster.open-cluster-management.io/v1/managedclusters";
 const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const CLUSTER_LABEL: &str = "open-cluster-management.io/cluster-name";
+const ADDON_LABEL: &str = "open-cluster-management.io/addon-name";
 const ALL_CLUSTERS_GROUP: &str = "system:open-cluster-management:managed-clusters";
 
 /// The group of a cluster's agents. Their user names extend it by `:AGENT_ID`.
