@@ -117,10 +117,17 @@ pub fn current_cluster(kubeconfig: &Kubeconfig) -> Result<(&str, &kube::config::
         bail!("current-context is not set");
     };
     let context = kubeconfig.contexts.iter().find(|context| &context.name == current);
-    let name =
-        &context.and_then(|named| named.context.as_ref()).with_context(|| format!("no context {current:?}"))?.cluster;
+    let name = &context
+        .and_then(|named| named.context.as_ref())
+        .with_context(|| format!("current-context {current:?} is not among the contexts"))?
+        .cluster;
     let cluster = kubeconfig.clusters.iter().find(|cluster| &cluster.name == name);
-    Ok((name, cluster.and_then(|named| named.cluster.as_ref()).with_context(|| format!("no cluster {name:?}"))?))
+    Ok((
+        name,
+        cluster
+            .and_then(|named| named.cluster.as_ref())
+            .with_context(|| format!("cluster {name:?} is not among the clusters"))?,
+    ))
 }
 
 /// Parse errors quote the lines around the fault, and those may hold a credential.

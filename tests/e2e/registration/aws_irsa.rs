@@ -75,3 +75,21 @@ fn the_agent_waits_for_its_plugin_to_work_and_then_serves_works_and_add_ons() {
     assert_eq!(wait_addon_data(&agent, "logs-hub-kubeconfig")["kubeconfig"], go_kubeconfig(&agent, CERTIFICATE_USER));
     assert_eq!(agent.csrs(), agent.addon_csrs("logs"));
 }
+
+#[test]
+fn a_role_that_does_not_work_gives_way_to_the_one_that_the_flags_name() {
+    let mut agent = aws_agent();
+    assert_holds(&hub_data(agent.start())["kubeconfig"], "ocm-hub-abc123");
+    agent.flag("--managed-cluster-role-suffix=def456").restart();
+    eventually("the Secret names the new role", || hub_data(&agent)["kubeconfig"].contains("ocm-hub-def456"));
+}
+
+#[test]
+fn going_back_to_csr_takes_up_the_certificate_that_is_still_there() {
+    let mut agent = joined();
+    agent.terminate();
+    let left = json!({"stringData": {"kubeconfig": go_kubeconfig(&agent, AWS_USER)}});
+    agent.managed().patch(&agent.hub_secret_path(), &left);
+    deliver(agent.start(), "hello");
+    assert_eq!(agent.csrs().len(), 1);
+}

@@ -93,7 +93,7 @@ async fn register(
         }
     }
     options.standing.joined(credential.clone());
-    let connection = connect(settings, options).await;
+    let connection = connect(settings, options, &secret, &credential).await;
     info!(server = credential.endpoint.server, "holding a valid hub credential");
     let _ = announce.send(Joined { identity: identity.clone(), hub: connection.clone() });
 
@@ -115,13 +115,22 @@ async fn register(
     }
 }
 
-/// The files have been checked, so what fails here is an exec plugin. A new IAM role can take minutes to work.
-async fn connect(settings: &Settings, options: &Options) -> Arc<Connection> {
+/// The files have been checked, so what fails here is an exec plugin. A new IAM role can take minutes to work,
+/// and one that the flags no longer name may never work again.
+async fn connect(
+    settings: &Settings,
+    options: &Options,
+    secret: &HubSecret,
+    credential: &HubCredential,
+) -> Arc<Connection> {
     let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
     loop {
         match Connection::open(Source::file(&settings.hub_kubeconfig)).await {
             Ok(connection) => return connection,
             Err(error) => warn!(error = format!("{error:#}"), "cannot use the hub kubeconfig; retrying"),
+        }
+        if let Err(error) = secret.put_right(credential).await {
+            warn!(error = format!("{error:#}"), "cannot update the hub Secret");
         }
         options.standing.remark("cannot use the hub kubeconfig: see the log");
         backoff.wait().await;

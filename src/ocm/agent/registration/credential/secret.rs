@@ -75,6 +75,14 @@ impl HubSecret {
         self.mirror()
     }
 
+    /// Writes the kubeconfig and the names that the flags call for, and keeps any certificate.
+    pub async fn put_right(&self, credential: &HubCredential) -> Result<()> {
+        if self.cache.get(&self.name).is_some_and(|held| holds_companions(&held, &credential.companions())) {
+            return self.mirror();
+        }
+        self.store(credential, Data::new()).await
+    }
+
     /// Waits until someone else has put a usable credential in the Secret, as a restore from a backup does.
     pub async fn supplied(&self, credential: &HubCredential) {
         let is_usable = |(): &()| self.mirror().is_ok() && credential.check().is_ok();
@@ -147,13 +155,10 @@ impl HubSecret {
         const UNTIL_A_CHANGE: Duration = Duration::from_mins(5);
         self.mirror()?;
         standing.remark("");
-        let (held, companions) = (self.cache.get(&self.name), credential.companions());
         if matches!(credential.driver, Driver::AwsIrsa { .. }) {
-            if !held.is_some_and(|held| holds_companions(&held, &companions)) {
-                self.store(credential, Data::new()).await?;
-            }
-            return Ok(UNTIL_A_CHANGE);
+            return self.put_right(credential).await.map(|()| UNTIL_A_CHANGE);
         }
+        let (held, companions) = (self.cache.get(&self.name), credential.companions());
         let rest = enrolment.rest(held.as_deref(), &companions);
         if !rest.is_zero() {
             // A failure can end without a new certificate of our own.
