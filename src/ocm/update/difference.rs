@@ -16,12 +16,33 @@ pub struct Difference {
     found: u64,
     /// The API server may well have stored the wanted value like this: it drops zeros and respells quantities.
     pub is_cosmetic: bool,
+    /// Found by [`added_at`].
+    pub is_addition: bool,
 }
 
 /// Leaves out `status`, which no manifest governs.
 pub fn missing_from(live: &Value, wanted: &Value) -> Vec<Difference> {
     let fields = wanted.as_object().into_iter().flatten().filter(|(key, _)| *key != "status");
     fields.flat_map(|(key, value)| under(key, value, &live[key])).collect()
+}
+
+/// What only `live` has at a JSON pointer, which the caller knows that another writer has set.
+pub fn added_at(pointer: &str, live: &Value, wanted: &Value) -> Option<Difference> {
+    let found = live.pointer(pointer)?;
+    has_more(found, wanted.pointer(pointer).unwrap_or(&Value::Null)).then(|| Difference {
+        path: pointer.trim_start_matches('/').replace('/', ".").replace("~1", "/").replace("~0", "~"),
+        found: fingerprint(found),
+        is_cosmetic: false,
+        is_addition: true,
+    })
+}
+
+fn has_more(live: &Value, wanted: &Value) -> bool {
+    match (live, wanted) {
+        (Value::Object(fields), _) => fields.iter().any(|(key, value)| has_more(value, &wanted[key])),
+        (Value::Array(items), Value::Array(wanted)) => items.iter().zip(wanted).any(|(a, b)| has_more(a, b)),
+        _ => wanted.is_null() && !live.is_null(),
+    }
 }
 
 pub(super) fn under(path: &str, wanted: &Value, live: &Value) -> Vec<Difference> {
@@ -51,7 +72,7 @@ fn compare(path: &mut String, wanted: &Value, live: &Value, found: &mut Vec<Diff
         _ if wanted == live => {}
         _ => {
             let is_cosmetic = is_cosmetic(path, wanted, live);
-            found.push(Difference { path: path.clone(), found: fingerprint(live), is_cosmetic });
+            found.push(Difference { path: path.clone(), found: fingerprint(live), is_cosmetic, is_addition: false });
         }
     }
 }

@@ -3,18 +3,20 @@
 //! The work agent's `Update` strategy and the operator both follow these rules, as their Go counterparts do.
 
 mod difference;
+mod go_hash;
 
 use anyhow::{Result, ensure};
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use serde_json::{Map, Value, json};
 
-pub use self::difference::{Difference, missing_from};
+pub use self::difference::{Difference, added_at, missing_from};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const ADMISSION: &str = "admissionregistration.k8s.io";
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 /// The Go programs' note of the spec that they last wrote. It must not outlive that spec.
 const GO_SPEC_HASH: &str = "operator.openshift.io/spec-hash";
+const RESTARTED_AT: [&str; 5] = ["spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"];
 
 /// Whether the manifest's content, apart from labels and annotations, is known to have been written before.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +39,7 @@ pub fn created(manifest: &Value) -> Result<Value> {
             entries.retain(|key, _| !key.ends_with('-'));
         }
     }
+    note_go_hash(&mut object, manifest);
     Ok(object)
 }
 
@@ -67,11 +70,12 @@ pub fn updated(manifest: &Value, live: &Value, content: Content) -> Result<Value
                 let spec = &service["spec"];
                 (or_default(&spec["type"], "ClusterIP"), entries(&spec["selector"]).map(owned).collect::<Map<_, _>>())
             };
-            if content == Content::New || steering(&manifest) != steering(live) {
+            let is_noted = live["metadata"]["annotations"][GO_SPEC_HASH].as_str() == go_hash::of(&manifest).as_deref();
+            if (content == Content::New && !is_noted) || steering(&manifest) != steering(live) {
                 ensure!(manifest["spec"].is_object(), "spec must be a map");
                 take(&mut object, &["spec"]);
                 object["spec"]["type"] = steering(&manifest).0;
-                forget_go_hash(&mut object, &manifest);
+                note_go_hash(&mut object, &manifest);
             }
         }
         (RBAC, "ClusterRole") if manifest["aggregationRule"].is_object() => take(&mut object, &["aggregationRule"]),
@@ -82,14 +86,17 @@ pub fn updated(manifest: &Value, live: &Value, content: Content) -> Result<Value
             object = manifest.clone();
             object["metadata"] = metadata;
             keep_what_the_cluster_added(kind, &mut object, live);
-            forget_go_hash(&mut object, &manifest);
+            if manifest["metadata"]["annotations"][GO_SPEC_HASH].is_null() {
+                remove(&mut object["metadata"], "annotations", GO_SPEC_HASH);
+            }
+            note_go_hash(&mut object, &manifest);
         }
     }
     Ok(object)
 }
 
 /// Where `live` is not what [`updated`] makes of it. Fields that only `live` has count in the few maps and lists
-/// that the cluster never adds to. Elsewhere they are defaults, or another controller's.
+/// that the cluster never adds to. Elsewhere they may be defaults: see [`added_at`].
 pub fn drift(updated: &Value, live: &Value) -> Vec<Difference> {
     let closed: &[&str] = match kind_of(updated) {
         ("", "ConfigMap" | "Secret") => &["data", "binaryData"],
@@ -107,8 +114,7 @@ pub fn drift(updated: &Value, live: &Value) -> Vec<Difference> {
     let left_out = lists.iter().filter(|path| at(updated, path).is_null());
     let closed = ["metadata/labels", "metadata/annotations"].iter().chain(closed).chain(left_out);
     let extra = closed.flat_map(|path| difference::under(&path.replace('/', "."), &at(live, path), &at(updated, path)));
-    let extra = extra.filter(|difference| !difference.path.ends_with(GO_SPEC_HASH));
-    missing_from(live, updated).into_iter().chain(extra).collect()
+    missing_from(live, updated).into_iter().chain(extra).filter(|found| !found.path.ends_with(GO_SPEC_HASH)).collect()
 }
 
 /// Whether a change that the server refuses as an update is made by deleting and creating.
@@ -152,20 +158,25 @@ pub fn with_folded_strings(manifest: &Value) -> Result<Value> {
 fn merge_metadata(object: &mut Value, manifest: &Value) {
     for map in ["labels", "annotations"] {
         for (key, value) in entries(&manifest["metadata"][map]) {
-            match key.strip_suffix('-') {
+            match key.strip_suffix('-').map(|rest| rest.trim_end_matches('-')) {
                 Some(removed) => remove(&mut object["metadata"], map, removed),
+                // A manifest that was exported from a cluster may have one, of a spec that has since changed.
+                None if key == GO_SPEC_HASH && kind_of(manifest) == ("", "Service") => {}
                 // Which class is the default is for the cluster's administrator to change.
-                None if key == DEFAULT_CLASS && !object["metadata"][map][key].is_null() => {}
+                None if key == DEFAULT_CLASS
+                    && manifest["kind"] == "StorageClass"
+                    && !object["metadata"][map][key].is_null() => {}
                 None => object["metadata"][map][key] = value.clone(),
             }
         }
     }
 }
 
-fn forget_go_hash(object: &mut Value, manifest: &Value) {
-    if manifest["metadata"]["annotations"][GO_SPEC_HASH].is_null() {
-        remove(&mut object["metadata"], "annotations", GO_SPEC_HASH);
-    }
+fn note_go_hash(object: &mut Value, manifest: &Value) {
+    let Some(hash) = go_hash::of(manifest) else { return };
+    remove(&mut object["metadata"], "annotations", GO_SPEC_HASH);
+    let note = json!({ "metadata": { "annotations": { GO_SPEC_HASH: hash } } });
+    carry(object, &note, &["metadata", "annotations", GO_SPEC_HASH]);
 }
 
 fn keep_injected_bundles(object: &mut Value, live: &Value) {
@@ -191,6 +202,8 @@ fn keep_what_the_cluster_added(kind: (&str, &str), object: &mut Value, live: &Va
                 carry(object, live, &["spec", "template", "metadata", "labels", &label]);
             }
         }
+        // Taking it out would roll back a `kubectl rollout restart`.
+        ("apps", _) => carry(object, live, &RESTARTED_AT),
         ("", "PersistentVolumeClaim") => {
             carry(object, live, &["spec", "volumeName"]);
             carry(object, live, &["spec", "storageClassName"]);

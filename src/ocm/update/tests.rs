@@ -64,7 +64,7 @@ fn a_service_is_rewritten_only_for_a_new_spec_selector_or_type() {
     let rewritten = updated(&manifest, &live("ClusterIP"), Content::New).unwrap();
     assert_eq!(
         (&rewritten["spec"]["ports"][0]["port"], &rewritten["metadata"]["annotations"]),
-        (&json!(80), &json!({}))
+        (&json!(80), &created(&manifest).unwrap()["metadata"]["annotations"])
     );
 }
 
