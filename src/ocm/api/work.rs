@@ -5,7 +5,7 @@ use std::fmt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use crate::runtime::{
     client::Resource,
@@ -45,7 +45,7 @@ pub struct WorkSpec {
 pub struct Workload {
     /// Whole Kubernetes objects, of any kind.
     #[schemars(with = "Vec<crd::EmbeddedObject>")]
-    pub manifests: Vec<Value>,
+    pub manifests: Vec<Box<RawValue>>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

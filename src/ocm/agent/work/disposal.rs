@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::StatusCode;
 use serde_json::Value;
 use tracing::{info, warn};
 
@@ -61,7 +62,8 @@ impl Agent {
         is_unwanted: impl Fn(&ObjectId) -> bool,
     ) -> Holds {
         let mut unwanted: Vec<_> = memory.objects.keys().filter(|id| is_unwanted(id)).cloned().collect();
-        unwanted.sort();
+        // A work may bring the role that lets the agent delete its other objects.
+        unwanted.sort_by_cached_key(|id| (id.group == "rbac.authorization.k8s.io", id.clone()));
         let (mut holds, mut has_failed) = (Holds::default(), false);
         for id in unwanted {
             let Some(remembered) = memory.objects.get_mut(&id) else { continue };
@@ -98,7 +100,11 @@ impl Agent {
     ) -> Result<Option<Value>, Error> {
         let tracked = &remembered.tracked;
         // A cache may be behind. That is safe before a write, which names the version, but not before giving up.
-        let (mut sight, mut is_fresh) = (tracked.observe().await?, false);
+        let (mut sight, mut is_fresh) = match tracked.observe().await {
+            // A manifest that never came to an object must not hold up the work.
+            Err(error) if remembered.uid.is_empty() && is_out_of_reach(&error) => return Ok(None),
+            seen => (seen?, false),
+        };
         loop {
             let disposal =
                 sight.object().map_or(Disposal::Forget, |live| plan(live, &remembered.uid, owner, is_orphaned));
@@ -120,7 +126,11 @@ impl Agent {
                 }
                 _ if is_fresh => return Ok(None),
                 _ => {
-                    (sight, is_fresh) = (tracked.fetch().await?, true);
+                    (sight, is_fresh) = match tracked.fetch().await {
+                        // The role may have gone with the work, and then the watch has the last word.
+                        Err(error) if is_out_of_reach(&error) => return Ok(None),
+                        seen => (seen?, true),
+                    };
                     continue;
                 }
             };
@@ -132,6 +142,13 @@ impl Agent {
             }
         }
     }
+}
+
+/// Whether asking again would get the same answer.
+fn is_out_of_reach(error: &Error) -> bool {
+    let is_final =
+        |code| matches!(code, StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN | StatusCode::METHOD_NOT_ALLOWED);
+    matches!(error, Error::BadName(_)) || error.code().is_some_and(is_final)
 }
 
 fn what_holds(live: &Value) -> String {

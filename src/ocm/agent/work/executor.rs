@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
 
-use super::apply::Task;
+use super::{apply::Task, hub::edition};
 use crate::{
     ocm::{api::work::ServiceAccount, update},
     runtime::{
@@ -92,7 +92,7 @@ impl Executors {
             self.rbac_watches.get_or_init(|| cache.watch(&self.client));
             cache.state.lock().askers.insert(task.key.clone());
         }
-        let of = fingerprint((executor, task.wanted.body(), task.wanted.is_owned, self.epoch()));
+        let of = fingerprint((edition(task.work), self.epoch()));
         if let Some(held) = held.filter(|held| held.of == of && !held.time_left().is_zero()) {
             *clearance = Some(held);
             return Ok(());

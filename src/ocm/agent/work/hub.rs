@@ -16,6 +16,7 @@ use crate::{
     runtime::{
         cache::Cache,
         client::{Client, Connection, Error, Rate},
+        digest::fingerprint,
         events::{Event, Recorder, Reference},
         object::Meta,
         patch,
@@ -49,6 +50,11 @@ impl Work {
     pub fn status(&self) -> Result<WorkStatus, Error> {
         parse(self.status.as_deref())
     }
+}
+
+/// Changes with the work's spec or labels. Users of the Go agent edit a label to have a work applied again.
+pub fn edition(work: &Meta) -> u64 {
+    fingerprint((&work.uid, work.generation, &work.labels))
 }
 
 fn parse<T: serde::de::DeserializeOwned>(raw: Option<&RawValue>) -> Result<T, Error> {

@@ -1,7 +1,7 @@
 //! One manifest of a work, with the object that it names and the options that apply to it.
 
 use anyhow::{Context as _, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::discovery::Discovery;
 use crate::ocm::api::work::{ConditionRule, FeedbackRule, ManifestConfig, ObjectId, ResourceMeta, UpdateStrategy};
@@ -60,12 +60,20 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    pub async fn resolve(ordinal: usize, body: Value, discovery: &Discovery) -> Self {
+    pub async fn resolve(ordinal: usize, json: &RawValue, discovery: &Discovery) -> Self {
+        let ordinal = ordinal.try_into().unwrap_or(i32::MAX);
+        let body: Value = match serde_json::from_str(json.get()) {
+            Ok(body) => body,
+            Err(error) => {
+                let meta = ResourceMeta { ordinal, ..ResourceMeta::default() };
+                return Self { meta, id: Err(error).context("read the manifest"), body: Value::Null };
+            }
+        };
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let api_version = text(&body["apiVersion"]);
         let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
         let mut meta = ResourceMeta {
-            ordinal: ordinal.try_into().unwrap_or(i32::MAX),
+            ordinal,
             group: group.into(),
             version: version.into(),
             kind: text(&body["kind"]),

@@ -22,12 +22,26 @@ pub struct Memory {
     pub unresolved: Backoff,
     /// Paces the passes while some object cannot be disposed of.
     pub stuck: Backoff,
+    /// The edition of the work at the last pass.
+    pub edition: u64,
+    /// The work left the hub during its very first pass. A delete that the server has begun to handle takes no notice
+    /// of a finalizer that is added meanwhile.
+    pub was_deleted_at_once: bool,
+    /// While the work's deletion is held up: every object in its status, disposed of or not.
+    pub surveyed: Option<Box<Memory>>,
 }
 
 impl Default for Memory {
     fn default() -> Self {
         let backoff = Backoff::new(Duration::from_millis(300), Duration::from_mins(1));
-        Self { objects: HashMap::new(), unresolved: backoff, stuck: backoff }
+        Self {
+            objects: HashMap::new(),
+            unresolved: backoff,
+            stuck: backoff,
+            edition: 0,
+            was_deleted_at_once: false,
+            surveyed: None,
+        }
     }
 }
 

@@ -129,6 +129,7 @@ impl Agent {
                 self.dismantle(&key, record, work.as_deref(), &mut memory).await.map(|holds| holds.retry)
             }
             (Some(work), record) => self.sync(&key, work, record, &mut memory).await,
+            (None, Some(record)) if memory.was_deleted_at_once => self.evict_now(&record).await,
             (None, Some(record)) => self.evict(&record).await,
             (None, None) => {
                 self.executors.forget(&key);

@@ -30,7 +30,10 @@ impl Owner<'_> {
         }
         let Meta { name, uid, .. } = self.0;
         let ours = json!({ "apiVersion": API_VERSION, "kind": APPLIED_WORK_KIND, "name": name, "uid": uid });
-        let others = references(object).filter(|reference| !self.is(reference)).cloned();
+        // One with this name and another uid is to a record that was deleted. It would pass for a second owner.
+        let is_stale =
+            |reference: &Value| is_owned && reference["kind"] == APPLIED_WORK_KIND && reference["name"] == *name;
+        let others = references(object).filter(|reference| !self.is(reference) && !is_stale(reference)).cloned();
         object["metadata"]["ownerReferences"] = others.chain(is_owned.then_some(ours)).collect();
     }
 

@@ -84,6 +84,10 @@ impl Records {
         Ok(())
     }
 
+    pub async fn call_off_eviction(&self, record: &AppliedWork) -> Result<()> {
+        self.set_status(record, &AppliedWorkStatus { eviction_start_time: None, ..record.status.clone() }).await
+    }
+
     /// Returns it as it stands while a finalizer keeps it.
     pub async fn delete(&self, record: &AppliedWork) -> Result<Option<Arc<AppliedWork>>> {
         let Meta { name, uid, resource_version, finalizers, .. } = &record.metadata;

@@ -13,7 +13,7 @@ use super::{
     memory::Memory,
 };
 use crate::{
-    ocm::api::work::{APPLIED_WORK_FINALIZER, AppliedWork, AppliedWorkStatus, Propagation, WORK_FINALIZER},
+    ocm::api::work::{APPLIED_WORK_FINALIZER, AppliedWork, AppliedWorkStatus, Propagation, WORK_FINALIZER, WorkStatus},
     runtime::{
         conditions::{Condition, Conditions as _, Truth},
         object,
@@ -45,25 +45,27 @@ impl Agent {
             *memory = Memory::default();
             return Ok(None);
         };
-        if !work.status()?.conditions.is(DELETING, Truth::True) {
-            work = self.say_deleting(work, "The work's objects are being deleted".into()).await?;
+        let status = work.status()?;
+        if !status.conditions.is(DELETING, Truth::True) {
+            work = self.say_deleting(work, status, "The work's objects are being deleted".into()).await?;
         }
         if !record.metadata.is_deleting() && record.metadata.has_finalizer(APPLIED_WORK_FINALIZER) {
             let Some(deleting) = self.records.delete(&record).await? else { return Ok(Some(hub::RETRY)) };
             record = deleting;
         }
         let Holds { reasons, retry } = self.dismantle(key, record, Some(&work), memory).await?;
-        if !reasons.is_empty() {
-            let more = reasons.len().checked_sub(MAX_NAMED_HOLDS + 1).map(|more| format!("and {} more", more + 1));
-            let named: Vec<_> = reasons.into_iter().take(MAX_NAMED_HOLDS).chain(more).collect();
-            self.say_deleting(work, format!("Waiting: {}", named.join("; "))).await?;
+        if reasons.is_empty() {
+            return Ok(retry);
         }
-        Ok(retry)
+        let more = reasons.len().checked_sub(MAX_NAMED_HOLDS + 1).map(|more| format!("and {} more", more + 1));
+        let named: Vec<_> = reasons.into_iter().take(MAX_NAMED_HOLDS).chain(more).collect();
+        let (status, again) = self.survey(key, &work, memory.surveyed.get_or_insert_default()).await?;
+        self.say_deleting(work, status, format!("Waiting: {}", named.join("; "))).await?;
+        Ok(retry.into_iter().chain(again).min())
     }
 
-    async fn say_deleting(&self, work: Arc<Work>, message: String) -> Result<Arc<Work>> {
+    async fn say_deleting(&self, work: Arc<Work>, mut status: WorkStatus, message: String) -> Result<Arc<Work>> {
         let old = work.status()?;
-        let mut status = old.clone();
         let deleting = Condition::new(DELETING, Truth::True, "WorkDeleting", message);
         status.conditions.set_with_message(deleting.observing(work.metadata.generation));
         self.hub.report(work, &old, &status).await
@@ -105,7 +107,9 @@ impl Agent {
 
     /// `record` is this agent's, and the hub's list does not have its work.
     pub(super) async fn evict(&self, record: &AppliedWork) -> Result<Option<Duration>> {
-        let Some(grace) = self.options.eviction_grace else { return Ok(None) };
+        let Some(grace) = self.options.eviction_grace else {
+            return self.records.call_off_eviction(record).await.map(|()| None);
+        };
         if !self.hub.is_reachable() {
             return Ok(Some(hub::RETRY));
         }
@@ -120,11 +124,15 @@ impl Agent {
         if let Some(left) = (grace + Duration::from_secs(1)).checked_sub(missing_for) {
             return Ok(Some(left));
         }
+        self.evict_now(record).await
+    }
+
+    pub(super) async fn evict_now(&self, record: &AppliedWork) -> Result<Option<Duration>> {
         if !self.hub.confirms_absence(&record.metadata.name).await? {
             return Ok(Some(hub::RETRY));
         }
         self.records.delete(record).await?;
-        info!("evicting a work that stayed away from the hub");
+        info!("evicting a work that is not on the hub");
         Ok(Some(Duration::ZERO).filter(|_| !record.metadata.finalizers.is_empty()))
     }
 }

@@ -57,6 +57,10 @@ impl<'a> Earlier<'a> {
         self.status.conditions.is(COMPLETE, Truth::True)
     }
 
+    pub fn was_ever_applied(&self) -> bool {
+        self.status.conditions.find(APPLIED).is_some()
+    }
+
     pub fn is_manifest_complete(&self, meta: &ResourceMeta) -> bool {
         self.entry(meta).is_some_and(|entry| entry.conditions.is(COMPLETE, Truth::True))
     }
@@ -86,9 +90,7 @@ pub fn next(earlier: &Earlier<'_>, reports: Vec<Report>) -> WorkStatus {
     let failed = reports.iter().filter(|report| matches!(report.applied, Some(Err(_)))).count();
     let total = reports.len();
     // A work that never had a manifest gets no conditions, as with the Go agent.
-    if reports.iter().any(|report| report.applied.is_some())
-        || (total == 0 && status.conditions.find(APPLIED).is_some())
-    {
+    if reports.iter().any(|report| report.applied.is_some()) || (total == 0 && earlier.was_ever_applied()) {
         let applied = match failed {
             0 => Condition::new(APPLIED, Truth::True, "AppliedManifestWorkComplete", "All manifests are applied"),
             _ => Condition::new(

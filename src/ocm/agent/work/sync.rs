@@ -20,9 +20,9 @@ use super::{
 };
 use crate::{
     ocm::api::work::{
-        AppliedResource, AppliedWork, AppliedWorkStatus, ObjectId, ResourceMeta, WORK_FINALIZER, WorkSpec,
+        AppliedResource, AppliedWork, AppliedWorkStatus, ObjectId, ResourceMeta, WORK_FINALIZER, WorkSpec, WorkStatus,
     },
-    runtime::{object::Meta, queue::Key},
+    runtime::{client, digest::fingerprint, object::Meta, queue::Key},
 };
 
 /// What every manifest of one pass shares.
@@ -33,6 +33,8 @@ struct Round<'a> {
     earlier: &'a Earlier<'a>,
     /// `None` once the work is complete: then it is only reported on.
     record: Option<&'a AppliedWork>,
+    /// With no record here before, what the hub's status says was applied may have been applied elsewhere.
+    had_record: bool,
 }
 
 impl Agent {
@@ -43,30 +45,36 @@ impl Agent {
         record: Option<Arc<AppliedWork>>,
         memory: &mut Memory,
     ) -> Result<Option<Duration>> {
+        let is_new = record.is_none() && !work.metadata.has_finalizer(WORK_FINALIZER);
         if !work.metadata.has_finalizer(WORK_FINALIZER) {
             work = self.hub.add_finalizer(&work).await?;
         }
         let (mut spec, old_status) = (work.spec()?, work.status()?);
         let earlier = Earlier::new(&old_status, work.metadata.generation);
+        let had_record = record.is_some();
         let (record, mut manifests) = if earlier.is_complete() {
             if let Some(record) = record {
-                let status = AppliedWorkStatus { eviction_start_time: None, ..record.status.clone() };
-                self.records.set_status(&record, &status).await?;
+                self.records.call_off_eviction(&record).await?;
             }
             (None, earlier.objects().cloned().map(Manifest::reported).collect())
         } else {
             let record = self.records.ensure(key, record, &self.hub.hash, &work.metadata).await?;
             let mut manifests = Vec::new();
             for (ordinal, body) in std::mem::take(&mut spec.workload.manifests).into_iter().enumerate() {
-                manifests.push(Manifest::resolve(ordinal, body, &self.discovery).await);
+                manifests.push(Manifest::resolve(ordinal, &body, &self.discovery).await);
             }
             (Some(record), manifests)
         };
 
+        let edition = hub::edition(&work.metadata);
+        if std::mem::replace(&mut memory.edition, edition) != edition {
+            memory.unresolved.reset();
+        }
         if let Some(record) = &record {
             memory.recall(&self.watches, key, record);
         }
-        let round = Round { key, work: &work.metadata, spec: &spec, earlier: &earlier, record: record.as_deref() };
+        let round =
+            Round { key, work: &work.metadata, spec: &spec, earlier: &earlier, record: record.as_deref(), had_record };
         let (reports, mut again) = self.run_manifests(&round, &mut manifests, memory).await;
         let mut recorded = Ok(());
         if let Some(record) = &record {
@@ -77,7 +85,10 @@ impl Agent {
         if status != old_status && !self.hub.is_reachable() {
             again.push(hub::RETRY);
         } else {
-            self.hub.report(work.clone(), &old_status, &status).await?;
+            let reported = self.hub.report(work.clone(), &old_status, &status).await;
+            let is_gone = reported.as_ref().is_err_and(|e| e.downcast_ref().is_some_and(client::Error::is_not_found));
+            memory.was_deleted_at_once = is_gone && (is_new || memory.was_deleted_at_once);
+            reported?;
             if earlier.is_complete() && !Earlier::new(&status, 0).is_complete() {
                 again.push(Duration::ZERO);
             }
@@ -90,6 +101,21 @@ impl Agent {
             memory.unresolved.reset();
         }
         Ok(again.into_iter().min())
+    }
+
+    /// The work's status as its objects now stand, with nothing applied, and when to look again.
+    pub(super) async fn survey(
+        &self,
+        key: &Key,
+        work: &Work,
+        memory: &mut Memory,
+    ) -> Result<(WorkStatus, Option<Duration>)> {
+        let (spec, status) = (work.spec()?, work.status()?);
+        let earlier = Earlier::new(&status, work.metadata.generation);
+        let mut manifests: Vec<_> = earlier.objects().cloned().map(Manifest::reported).collect();
+        let round = Round { key, work: &work.metadata, spec: &spec, earlier: &earlier, record: None, had_record: true };
+        let (reports, again) = self.run_manifests(&round, &mut manifests, memory).await;
+        Ok((status::next(&earlier, reports), again.into_iter().min()))
     }
 
     /// Returns a report on each manifest, in the spec's order, and the times after which to look again.
@@ -109,8 +135,8 @@ impl Agent {
         order.sort_by_key(|at| (manifests[*at].id.as_ref().is_ok_and(|id| last[id] != *at), manifests[*at].rank()));
 
         let (mut reports, mut again) = (Vec::new(), Vec::new());
-        let mut verdicts = HashMap::new();
         let mut reader = feedback::Reader::new(self.options.max_raw_feedback);
+        let (mut verdicts, mut predecessors) = (HashMap::new(), 0);
         for at in order {
             let Manifest { meta, id, body } = &mut manifests[at];
             let id = match &*id {
@@ -135,7 +161,8 @@ impl Agent {
                         id,
                         meta,
                         wanted: Wanted::new(id, body.take(), config.strategy, Owner(&record.metadata), is_owned),
-                        was_applied: round.earlier.is_applied(meta),
+                        was_applied: round.had_record && round.earlier.is_applied(meta),
+                        predecessors,
                     };
                     let outcome = self.apply(task, &remembered.tracked, &mut remembered.progress).await;
                     again.extend(outcome.again);
@@ -147,6 +174,7 @@ impl Agent {
             if matches!(presence, Presence::Present { .. }) {
                 again.extend(remembered.judged.as_ref().and_then(|judged| judged.time_to_retry()));
             }
+            predecessors = fingerprint((predecessors, &remembered.uid));
             let unread = matches!(presence, Presence::Unknown(_)).then_some(self.options.poll_period);
             again.extend(remembered.tracked.next_poll().or(unread));
             reports.push(Report { meta: meta.clone(), applied: verdicts.get(&last[id]).cloned(), presence });
@@ -205,8 +233,13 @@ impl Agent {
         let current: HashSet<_> =
             applied.iter().map(|applied| applied.uid.clone()).filter(|uid| !uid.is_empty()).collect();
         memory.objects.retain(|id, remembered| wanted.contains(id) || !current.contains(&remembered.uid));
+        // A work that comes to a new hub as an empty shell has not dropped anything yet.
+        let is_shell = manifests.is_empty() && !round.earlier.was_ever_applied();
         let is_dropped = |id: &ObjectId| {
-            !wanted.contains(id) && !manifests.iter().any(|manifest| manifest.might_be(id)) && self.hub.is_reachable()
+            !is_shell
+                && !wanted.contains(id)
+                && !manifests.iter().any(|manifest| manifest.might_be(id))
+                && self.hub.is_reachable()
         };
         let holds = self.dispose(record, &round.spec.delete_option, memory, is_dropped).await;
 

@@ -84,14 +84,48 @@ fn without_secret_values(mut message: String, manifest: &Value) -> String {
     if update::kind_of(manifest) != ("", "Secret") {
         return message;
     }
-    let values =
-        ["data", "stringData"].into_iter().filter_map(|map| manifest[map].as_object()).flat_map(|map| map.values());
-    for value in values.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)) {
-        let decoded = BASE64.decode(&value).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        // Very short values turn up in any sentence, and hiding them there would give them away.
-        for form in [BASE64.encode(&value), value].into_iter().chain(decoded).filter(|form| form.len() > 4) {
-            message = message.replace(&form, "[hidden]");
-        }
+    let mut values = Vec::new();
+    ["data", "stringData"].into_iter().for_each(|map| collect_leaves(&manifest[map], &mut values));
+    let decoded = values.iter().filter_map(|value| String::from_utf8(BASE64.decode(value).ok()?).ok());
+    let mut forms = Vec::new();
+    for value in decoded.chain(values.iter().cloned()) {
+        let quoted = Value::from(&*value).to_string();
+        forms.extend([BASE64.encode(&value), quoted[1..quoted.len() - 1].to_owned(), value]);
+    }
+    // Very short values turn up in any sentence, and hiding them there would give them away.
+    forms.retain(|form| form.len() > 4);
+    // One value may be part of another, whose rest would then show.
+    forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+    for form in forms {
+        message = message.replace(&form, "[hidden]");
     }
     message
+}
+
+/// A manifest is not yet a valid Secret, so its values may have any shape.
+fn collect_leaves(value: &Value, leaves: &mut Vec<String>) {
+    match value {
+        Value::Null => {}
+        Value::String(text) => leaves.push(text.clone()),
+        Value::Array(items) => items.iter().for_each(|item| collect_leaves(item, leaves)),
+        Value::Object(fields) => fields.values().for_each(|field| collect_leaves(field, leaves)),
+        Value::Bool(_) | Value::Number(_) => leaves.push(value.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_value_is_hidden_however_the_server_spells_it() {
+        let strings = json!({ "a": "hunter", "b": "hunter-two", "c": "line one\nline two", "d": { "e": [1_234_567] } });
+        let secret =
+            json!({ "apiVersion": "v1", "kind": "Secret", "data": { "f": "c2VzYW1l" }, "stringData": strings });
+        for quoted in ["hunter-two", "aHVudGVy", r"line one\nline two", "1234567", "sesame", "c2VzYW1l"] {
+            assert_eq!(without_secret_values(format!("bad: {quoted}!"), &secret), "bad: [hidden]!");
+        }
+    }
 }

@@ -14,12 +14,13 @@ use tracing::{debug, info};
 use self::{
     failure::Failing,
     pacing::Pacing,
-    plan::{Change, Delivered, Plan},
+    plan::{Change, Delivered, Plan, Tolerated},
 };
 pub use self::{failure::Failure, plan::Wanted};
 use super::{
     Agent,
     executor::Clearance,
+    hub::edition,
     live::{Sight, Tracked},
 };
 use crate::{
@@ -40,6 +41,8 @@ const MAX_ATTEMPTS: usize = 4;
 #[derive(Default)]
 pub struct Progress {
     delivered: Option<Delivered>,
+    /// The edition of the work at the last success.
+    edition: Option<u64>,
     pacing: Option<Box<Pacing>>,
     failing: Option<Box<Failing>>,
     clearance: Option<Box<Clearance>>,
@@ -55,6 +58,8 @@ pub struct Task<'a> {
     pub wanted: Wanted<'a>,
     /// The hub's status shows it as applied at this generation, perhaps by an earlier run.
     pub was_applied: bool,
+    /// A fingerprint of the instances that are applied before it. A new one may be the Namespace that it lacked.
+    pub predecessors: u64,
 }
 
 pub struct Outcome {
@@ -73,14 +78,19 @@ impl Agent {
         // A failure stands until its time is up, or something happens that may have cured it.
         let circumstances = |task: &Task<'_>| {
             let instance = tracked.peek().and_then(|sight| sight.uid().map(str::to_owned));
-            fingerprint((task.work.generation, &task.work.uid, instance, task.executor.map(|_| self.executors.epoch())))
+            fingerprint((
+                edition(task.work),
+                task.predecessors,
+                instance,
+                task.executor.map(|_| self.executors.epoch()),
+            ))
         };
         if let Some(standing) = progress.failing.as_ref().and_then(|failing| failing.standing(circumstances(&task))) {
             return standing;
         }
         match self.converge(&mut task, tracked, progress).await {
             Ok(again) => {
-                progress.failing = None;
+                (progress.failing, progress.edition) = (None, Some(edition(task.work)));
                 let recheck = progress.clearance.as_ref().map(|clearance| clearance.time_left());
                 Outcome { applied: Ok(()), again: again.into_iter().chain(recheck).min() }
             }
@@ -141,6 +151,8 @@ impl Agent {
             let applied = sight.object().filter(|_| task.was_applied);
             task.wanted.trim(&self.evaluator, applied).await.map_err(failure::BadIgnoreFields)?;
         }
+        // An edit of the work asks for all of it to be applied, so nothing waits then.
+        let is_prompted = progress.edition.is_some_and(|last| last != edition(task.work));
         let (change, repair) = match plan::plan(&task.wanted, progress.delivered.as_ref(), sight)? {
             Plan::Nothing(delivered) => {
                 progress.delivered = Some(delivered);
@@ -148,8 +160,14 @@ impl Agent {
                 return Ok(None);
             }
             Plan::Deliver(change) => (change, None),
+            Plan::Repair(repair) if is_prompted => (repair.change, None),
             Plan::Repair(_) if !self.options.repair_drift => return Ok(None),
-            Plan::Repair(repair) => {
+            Plan::Repair(mut repair) => {
+                // Two works that disagree would otherwise undo each other at once, over and over.
+                if sight.live().is_some_and(|live| tracked.is_claimed_by_another(live)) {
+                    let is_owner_only = repair.change == Change::SetOwner;
+                    repair.tolerated = (!is_owner_only).then_some(Tolerated { rest: None });
+                }
                 let pacing = progress.pacing.get_or_insert_default();
                 match pacing.choose(repair, Instant::now()) {
                     Ok(chosen) => {
@@ -162,8 +180,16 @@ impl Agent {
             }
         };
 
-        let verb = change.verb();
+        // After a start, what looks like a change may be only the server's defaults.
+        let is_unsure = progress.delivered.is_none_or(|delivered| delivered.is_presumed());
+        if is_unsure && self.is_needless(task, &change, sight, tracked).await {
+            progress.delivered = Some(Delivered::of(&task.wanted, sight)?);
+            return Ok(None);
+        }
+
+        let (verb, writes_content) = (change.verb(), change != Change::SetOwner);
         let written = self.write(task, change, sight, tracked, repair.is_none()).await?;
+        written.live().into_iter().filter(|_| writes_content).for_each(|live| tracked.claim(live));
         let version = |sight: &Sight| sight.object().map(|object| object["metadata"]["resourceVersion"].clone());
         let is_changed = version(&written) != version(sight);
         let Some((fields, again)) = repair else {

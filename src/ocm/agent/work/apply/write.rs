@@ -10,7 +10,7 @@ use crate::{
     ocm::{
         agent::work::{
             Agent, USER_AGENT,
-            live::{Sight, Tracked},
+            live::{Live, Sight, Tracked},
             manifest,
         },
         api::work::StrategyKind,
@@ -34,12 +34,15 @@ impl Agent {
             let live = sight.object().context("the object is gone")?;
             Ok(wanted.owner.write(&self.clients.other, &path, live, wanted.is_owned).await?)
         };
+        let doubt_discovery = |error: &Error| {
+            if error.is_not_found() && !error.to_string().starts_with("namespaces ") {
+                self.discovery.forget(&task.meta.group, &task.meta.version);
+            }
+        };
         let reply = match change {
-            Change::Create(object) => client.create(&tracked.collection(), &object).await.inspect_err(|error| {
-                if error.is_not_found() && !error.to_string().starts_with("namespaces ") {
-                    self.discovery.forget(&task.meta.group, &task.meta.version);
-                }
-            })?,
+            Change::Create(object) => {
+                client.create(&tracked.collection(), &object).await.inspect_err(doubt_discovery)?
+            }
             Change::Replace(object) => match client.replace(&path, &object).await {
                 Err(error) if is_asked_for && update::may_recreate(&object) && is_immutable(&error) => {
                     recreate(client, task, tracked, object).await?
@@ -54,7 +57,7 @@ impl Agent {
                 let path = path.clone().query("fieldManager", manager).query("force", force);
                 let applied = match client.server_side_apply(&path, &object).await {
                     Err(error) if error.is_conflict() => return Err(FieldConflict(error).into()),
-                    other => task.typed(tracked.put(&other?)?),
+                    other => task.typed(tracked.put(&other.inspect_err(doubt_discovery)?)?),
                 };
                 if applied.object().is_some_and(|live| wanted.owner.owns(live) == wanted.is_owned) {
                     return Ok(applied);
@@ -63,6 +66,23 @@ impl Agent {
             }
         };
         Ok(task.typed(tracked.put(&reply)?))
+    }
+
+    /// Whether a dry run shows that the change would leave the object as it is. The real write could still give it
+    /// a new version, as it does a Job.
+    pub(super) async fn is_needless(
+        &self,
+        task: &Task<'_>,
+        change: &Change,
+        before: &Sight,
+        tracked: &Tracked,
+    ) -> bool {
+        let (Change::Replace(object), Some(live)) = (change, before.object()) else { return false };
+        if object["metadata"] != live["metadata"] {
+            return false;
+        }
+        let trial = self.client_for(task).replace(&tracked.path().query("dryRun", "All"), object).await;
+        trial.and_then(|reply| Live::parse(&reply.0)).is_ok_and(|after| after.object == *live)
     }
 
     fn client_for(&self, task: &Task<'_>) -> &Client {

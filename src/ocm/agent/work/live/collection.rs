@@ -35,6 +35,10 @@ struct Entry {
     revision: u32,
     /// It was tracked when the listing under way began, and nothing has been heard of it since.
     awaits_listing: bool,
+    /// The latest listing has shown it.
+    is_listed: bool,
+    /// Of several holders, the last to write it, and the content that it wrote.
+    claim: Option<Box<(Key, u64)>>,
     heard: Instant,
     was_finished: bool,
 }
@@ -54,6 +58,8 @@ impl Collection {
             version: Version::default(),
             revision: 0,
             awaits_listing: !self.has_begun_listing,
+            is_listed: false,
+            claim: None,
             heard: Instant::now(),
             was_finished: false,
         });
@@ -69,6 +75,18 @@ impl Collection {
         if holders.is_empty() {
             self.entries.remove(name);
         }
+    }
+
+    pub fn claim(&mut self, name: &str, holder: &Key, live: &Live) {
+        if let Some(entry) = self.entries.get_mut(name) {
+            entry.claim = (entry.holders.len() > 1).then(|| Box::new((holder.clone(), live.content())));
+        }
+    }
+
+    pub fn claimant(&self, name: &str, live: &Live) -> Option<&Key> {
+        let entry = self.entries.get(name)?;
+        let (holder, content) = entry.claim.as_deref()?;
+        (entry.holders.contains(holder) && *content == live.content()).then_some(holder)
     }
 
     pub fn awaits_first_listing(&self, name: &str) -> bool {
@@ -113,7 +131,7 @@ impl Collection {
         match event {
             Event::Listing => {
                 self.has_begun_listing = true;
-                self.entries.values_mut().for_each(|entry| entry.awaits_listing = true);
+                self.entries.values_mut().for_each(|entry| (entry.awaits_listing, entry.is_listed) = (true, false));
                 Vec::new()
             }
             Event::Present(item) => self.entry_of(&item).map(|entry| entry.arrived(&item)).unwrap_or_default(),
@@ -121,10 +139,7 @@ impl Collection {
                 Some(entry) if !entry.version.is_after(item.version) => entry.set(Known::Absent, item.version),
                 _ => Vec::new(),
             },
-            Event::Listed(version) => {
-                let unlisted = self.entries.values_mut().filter(|entry| entry.awaits_listing);
-                unlisted.flat_map(|entry| entry.set(Known::Absent, version)).collect()
-            }
+            Event::Listed(version) => self.entries.values_mut().flat_map(|entry| entry.listed(version)).collect(),
             Event::Live => {
                 self.phase = Phase::Live;
                 Vec::new()
@@ -155,7 +170,19 @@ impl Entry {
         matches!(self.known, Known::Present(_)) && self.version.covers(version) && !self.version.is_after(version)
     }
 
+    fn listed(&mut self, version: Version) -> Vec<Key> {
+        if self.awaits_listing {
+            self.set(Known::Absent, version)
+        } else if !self.is_listed && matches!(self.known, Known::Present(_)) && version.covers(self.version) {
+            // It went by before it was tracked, or it was deleted too early for the watch to tell. Only a read can say.
+            self.set(Known::Nothing, Version::default())
+        } else {
+            Vec::new()
+        }
+    }
+
     fn arrived(&mut self, item: &Item<'_>) -> Vec<Key> {
+        self.is_listed = true;
         // A listing overrules any version from before it began: after a restore, older is the truth.
         let is_listing = std::mem::take(&mut self.awaits_listing);
         if self.is_at(item.version) || (!is_listing && self.version.covers(item.version)) {
@@ -230,6 +257,17 @@ mod tests {
         collection.hold("ns", "late", &"work".into());
         collection.absorb(Event::Listed(Version::parse("9")));
         assert_eq!((seen(&collection, NAME), seen(&collection, "ns/late")), (Some(String::new()), None));
+    }
+
+    #[test]
+    fn an_object_written_during_a_listing_that_should_have_shown_it_is_read_again() {
+        for (listed_at, expected) in [("9", None), ("7", Some("8".to_owned()))] {
+            let mut collection = watching();
+            collection.absorb(Event::Listing);
+            collection.put(NAME, &item(&json("a", 8))).unwrap();
+            collection.absorb(Event::Listed(Version::parse(listed_at)));
+            assert_eq!(seen(&collection, NAME), expected);
+        }
     }
 
     #[test]

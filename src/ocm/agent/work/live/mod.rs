@@ -5,6 +5,7 @@
 
 mod collection;
 mod snapshot;
+mod writers;
 
 use std::{
     collections::HashMap,
@@ -148,6 +149,16 @@ impl Tracked {
             Some(reply) => self.put(&reply),
             None => Ok(self.watched.collection.lock().not_found(&self.name, revision)),
         }
+    }
+
+    /// Notes that `live` is as this work has just written it.
+    pub fn claim(&self, live: &Live) {
+        self.watched.collection.lock().claim(&self.name, &self.holder, live);
+    }
+
+    /// Whether `live` is as another work that still wants it has written it.
+    pub fn is_claimed_by_another(&self, live: &Live) -> bool {
+        self.watched.collection.lock().claimant(&self.name, live).is_some_and(|holder| *holder != self.holder)
     }
 
     /// Takes in the reply to a write, and returns the object as written.

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::runtime::client::Error;
+use super::writers::Writers;
+use crate::runtime::{client::Error, digest::fingerprint};
 
 pub enum Sight {
     /// `was_finished`: it was a Job or Pod that had run to its end before anyone deleted it.
@@ -16,15 +17,6 @@ pub struct Live {
     /// Without `managedFields`. An object that came in a listing also lacks `apiVersion` and `kind`.
     pub object: Value,
     pub writers: Writers,
-}
-
-/// What is worth keeping of `managedFields`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Writers {
-    /// The last manager other than the agent to write anything but status.
-    pub latest_other: Option<Box<str>>,
-    /// The replica count was last set through the scale subresource, or by something named as an autoscaler.
-    pub is_scaled: bool,
 }
 
 impl Sight {
@@ -73,7 +65,15 @@ impl Live {
     pub fn parse(json: &[u8]) -> Result<Self, Error> {
         let mut object: Value = serde_json::from_slice(json).map_err(|error| Error::unreadable::<Self>(&error))?;
         let fields = object.get_mut("metadata").and_then(Value::as_object_mut).and_then(|m| m.remove("managedFields"));
-        Ok(Self { writers: Writers::of(fields.as_ref().and_then(Value::as_array).map_or(&[], Vec::as_slice)), object })
+        let entries = fields.as_ref().and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        Ok(Self { writers: Writers::of(entries, &object), object })
+    }
+
+    /// A fingerprint of all but its metadata and status.
+    pub fn content(&self) -> u64 {
+        let fields = self.object.as_object().into_iter().flatten();
+        let is_content = |key: &str| !matches!(key, "apiVersion" | "kind" | "metadata" | "status");
+        fingerprint(fields.filter(|(key, _)| is_content(key)).collect::<Vec<_>>())
     }
 
     pub fn is_terminating(&self) -> bool {
@@ -86,23 +86,5 @@ impl Live {
         let is_end = |c: &Value| (c["type"] == "Complete" || c["type"] == "Failed") && c["status"] == "True";
         matches!(status["phase"].as_str(), Some("Succeeded" | "Failed"))
             || status["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(is_end))
-    }
-}
-
-impl Writers {
-    fn of(entries: &[Value]) -> Self {
-        fn manager(entry: &Value) -> &str {
-            entry["manager"].as_str().unwrap_or_default()
-        }
-        let others = entries.iter().filter(|e| !manager(e).starts_with("work-agent") && e["subresource"] != "status");
-        let scales = |entry: &Value| {
-            let name = manager(entry).to_ascii_lowercase();
-            !entry["fieldsV1"]["f:spec"]["f:replicas"].is_null()
-                && (entry["subresource"] == "scale"
-                    || ["autoscal", "keda", "kube-controller-manager"].iter().any(|n| name.contains(n)))
-        };
-        // A write through the scale subresource has no time, and if it is still there it is recent enough.
-        let latest = others.clone().max_by_key(|entry| entry["time"].as_str().unwrap_or("~"));
-        Self { latest_other: latest.map(|entry| manager(entry).into()), is_scaled: others.into_iter().any(scales) }
     }
 }

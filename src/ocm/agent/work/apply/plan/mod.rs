@@ -60,7 +60,7 @@ pub struct Repair {
     pub tolerated: Option<Tolerated>,
 }
 
-/// An autoscaler's replica count, or the removal of a finished Job or Pod.
+/// A change that stands for as long as the Go agent would leave it, such as an autoscaler's replica count.
 #[derive(Debug, PartialEq)]
 pub struct Tolerated {
     /// Repairs whatever else has changed.
@@ -156,9 +156,16 @@ impl<'a> Wanted<'a> {
     }
 
     /// Where `live` is not as this manifest would have it, ownership apart.
-    fn differences(&self, live: &Value) -> Result<Vec<Difference>> {
+    fn differences(&self, seen: &Live) -> Result<Vec<Difference>> {
+        let live = &seen.object;
         Ok(match self.kind() {
-            StrategyKind::Update => update::drift(&update::updated(&self.body, live, Content::Unchanged)?, live),
+            StrategyKind::Update => {
+                let updated = replacement(&self.body, seen, Content::Unchanged)?;
+                // Queue controllers add to a Job before it starts, and after that the server refuses to take it back.
+                let theirs = seen.writers.set_by_others.iter().filter(|_| update::kind_of(live) != ("batch", "Job"));
+                let added = theirs.filter_map(|pointer| update::added_at(pointer, live, &updated));
+                update::drift(&updated, live).into_iter().chain(added).collect()
+            }
             StrategyKind::ServerSideApply if self.ignored().is_empty() => {
                 let mut wanted = update::with_folded_strings(&self.body).unwrap_or_else(|_| self.body.clone());
                 // The agent's own reference stands beside any that the manifest has.
@@ -197,14 +204,10 @@ impl<'a> Wanted<'a> {
                 self.owner.set(&mut object, self.is_owned);
                 Some(Change::Create(object))
             }
-            (StrategyKind::Update, Some(Live { object: live, writers })) => {
-                let mut object = update::updated(body, live, content)?;
-                if writers.is_scaled {
-                    // A manifest that leaves the count out leaves it to the autoscaler.
-                    update::carry(&mut object, live, &["spec", "replicas"]);
-                }
+            (StrategyKind::Update, Some(live)) => {
+                let mut object = replacement(body, live, content)?;
                 self.owner.set(&mut object, self.is_owned);
-                (object != *live).then_some(Change::Replace(object))
+                (object != live.object).then_some(Change::Replace(object))
             }
             (StrategyKind::CreateOnly, Some(_)) => set_owner,
             (StrategyKind::ReadOnly, _) => None,
@@ -219,8 +222,12 @@ impl Delivered {
     }
 
     pub fn of(wanted: &Wanted<'_>, written: &Sight) -> Result<Self> {
-        let view = |live| Ok::<_, anyhow::Error>(wanted.view(live, &wanted.differences(live)?));
-        Ok(Self { accepted: written.object().map(view).transpose()?, ..Self::presumed(wanted) })
+        let view = |live: &Live| Ok::<_, anyhow::Error>(wanted.view(&live.object, &wanted.differences(live)?));
+        Ok(Self { accepted: written.live().map(view).transpose()?, ..Self::presumed(wanted) })
+    }
+
+    pub fn is_presumed(&self) -> bool {
+        self.accepted.is_none()
     }
 
     pub fn is_of(&self, wanted: &Wanted<'_>) -> bool {
@@ -252,7 +259,7 @@ pub fn plan(wanted: &Wanted<'_>, delivered: Option<&Delivered>, sight: &Sight) -
     };
 
     let has_right_owner = wanted.owner.owns(&live.object) == wanted.is_owned;
-    let differences = wanted.differences(&live.object)?;
+    let differences = wanted.differences(live)?;
     let view = wanted.view(&live.object, &differences);
     let is_as_left = match delivered.accepted {
         Some(accepted) => accepted == view || (differences.is_empty() && wanted.ignored().is_empty()),
@@ -276,16 +283,41 @@ pub fn plan(wanted: &Wanted<'_>, delivered: Option<&Delivered>, sight: &Sight) -
     fields.extend((!has_right_owner).then(|| "metadata.ownerReferences".into()));
     fields.sort();
     fields.dedup();
-    let mut tolerated = None;
-    if live.writers.is_scaled && fields.iter().any(|field| field == REPLICAS) {
-        let others: Vec<_> = differences.iter().filter(|difference| difference.path != REPLICAS).collect();
-        let is_all = fields.len() == 1 || (has_right_owner && delivered.accepted == Some(fingerprint(others)));
-        let mut scaled = wanted.body.clone();
-        scaled["spec"]["replicas"] = live.object["spec"]["replicas"].clone();
-        let rest = if is_all { None } else { wanted.change(&scaled, Some(live), Content::Unchanged)? };
-        tolerated = Some(Tolerated { rest });
-    }
+    let tolerated = if is_as_left { None } else { tolerated(wanted, delivered, live, &differences)? };
     Ok(Plan::Repair(Repair { change, fields, tolerated }))
+}
+
+/// Finds an autoscaler's replica count, and fields that another writer has added.
+fn tolerated(
+    wanted: &Wanted<'_>,
+    delivered: &Delivered,
+    live: &Live,
+    differences: &[Difference],
+) -> Result<Option<Tolerated>> {
+    let is_scaling = |found: &Difference| live.writers.is_scaled && found.path == REPLICAS;
+    let (spared, others): (Vec<_>, Vec<_>) =
+        differences.iter().partition(|found| is_scaling(found) || found.is_addition);
+    let is_all = others.iter().all(|found| found.is_cosmetic) || delivered.accepted == Some(fingerprint(&others));
+    if !spared.is_empty() && is_all {
+        let has_right_owner = wanted.owner.owns(&live.object) == wanted.is_owned;
+        return Ok(Some(Tolerated { rest: (!has_right_owner).then_some(Change::SetOwner) }));
+    }
+    let mut scaled = wanted.body.clone();
+    let Some(replicas) = scaled.pointer_mut("/spec/replicas").filter(|_| spared.into_iter().any(is_scaling)) else {
+        return Ok(None);
+    };
+    replicas.clone_from(&live.object["spec"]["replicas"]);
+    Ok(Some(Tolerated { rest: wanted.change(&scaled, Some(live), Content::Unchanged)? }))
+}
+
+/// What the `Update` strategy puts in place of `live`, ownership apart.
+fn replacement(body: &Value, live: &Live, content: Content) -> Result<Value> {
+    let mut object = update::updated(body, &live.object, content)?;
+    if live.writers.is_scaled {
+        // A manifest that leaves the count out leaves it to the autoscaler.
+        update::carry(&mut object, &live.object, &["spec", "replicas"]);
+    }
+    Ok(object)
 }
 
 fn hash_seen(live: &Value) -> u64 {

@@ -74,6 +74,17 @@ fn an_autoscalers_count_is_tolerated_and_survives_other_repairs() {
 }
 
 #[test]
+fn an_added_field_is_tolerated_and_then_removed() {
+    let wanted = wanted(&json!({ "image": "a" }), true);
+    let (delivered, mut live) = delivered(&wanted);
+    let entry = json!({ "manager": "editor", "fieldsV1": { "f:spec": { "f:paused": {} } } });
+    patch::apply(&mut live, &json!({ "metadata": { "managedFields": [entry] }, "spec": { "paused": true } }));
+    let Plan::Repair(repair) = plan(&wanted, Some(&delivered), &present(&live)).unwrap() else { panic!() };
+    assert_eq!(repair.tolerated, Some(Tolerated { rest: None }));
+    assert!(matches!(repair.change, Change::Replace(object) if object["spec"] == wanted.body()["spec"]));
+}
+
+#[test]
 fn a_new_delete_option_changes_only_the_owner() {
     let (delivered, live) = delivered(&wanted(&json!({}), true));
     let orphaned = wanted(&json!({}), false);
