@@ -7,5 +7,6 @@ mod node_servant;
 mod registration;
 mod rules;
 mod runtime;
+mod work;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_deckhand");

@@ -1,0 +1,15 @@
+//! ManifestWorks, through the agent.
+
+mod applying;
+mod deletion;
+mod drift;
+mod eviction;
+mod executors;
+mod failures;
+mod fixtures;
+mod kinds;
+mod limits;
+mod ownership;
+mod steady_state;
+mod strategies;
+mod takeover;
