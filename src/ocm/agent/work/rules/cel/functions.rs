@@ -87,7 +87,7 @@ fn adapt(name: &str, arguments: &mut Vec<Value>) -> Option<()> {
     use Value::{Int, String, Timestamp};
     match (name, arguments.as_slice()) {
         ("timestamp", [Int(seconds)]) => arguments[0] = jiff::Timestamp::from_second(*seconds).ok()?.to_string().into(),
-        ("timestamp", [String(text)]) if text.contains(' ') => return None,
+        ("timestamp", [String(text)]) if text.contains([' ', 't', 'z']) => return None,
         ("duration", [String(text)]) if !text.is_empty() => {
             let span = text.parse::<kube::core::Duration>().ok()?;
             let sign = if span.is_negative() { "-" } else { "" };
@@ -215,7 +215,7 @@ fn collection(name: &str, arguments: &[Value]) -> Option<Answer> {
     Some(Answer(match (name, arguments) {
         (op::IN, [item, List(items)]) => Some(Bool(items.contains(item))),
         (op::IN, [key, Map(fields)]) => Some(Bool(as_key(key).is_some_and(|key| fields.get(&key).is_some()))),
-        ("contains", _) => None,
+        ("contains", _) | ("reverse", [List(_)]) => None,
         ("size", [List(items)]) => count(items.len()),
         ("size", [Map(fields)]) => count(fields.map.len()),
         ("first", [List(items)]) => Some(optional(items.first().cloned())),

@@ -5,6 +5,7 @@ mod functions;
 mod interpreter;
 mod names;
 mod spelling;
+mod types;
 mod url;
 mod values;
 

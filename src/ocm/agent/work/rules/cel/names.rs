@@ -8,7 +8,7 @@ use cel::{
     common::ast::{CallExpr, EntryExpr, Expr},
 };
 
-use super::{Outcome, values::type_named};
+use super::{Outcome, types, values::type_named};
 
 /// By the number of arguments.
 const FUNCTIONS: [&str; 3] = [
@@ -79,7 +79,10 @@ fn resolve_call(CallExpr { func_name: name, target, args }: &mut CallExpr, varia
         ("optMap" | "optFlatMap", [IdedExpr { expr: Expr::Ident(variable), .. }, body]) => {
             resolve(body, &[variables, &[variable]].concat())
         }
-        (_, arguments) => arguments.iter_mut().try_for_each(|argument| resolve(argument, variables)),
+        (_, arguments) => {
+            arguments.iter_mut().try_for_each(|argument| resolve(argument, variables))?;
+            types::check(name, arguments)
+        }
     }
 }
 

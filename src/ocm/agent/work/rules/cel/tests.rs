@@ -82,6 +82,7 @@ fn these_fail_without_quoting_the_object() {
         ("object.spec.password + 1 == 2", "+ fails on its arguments (string, int)"),
         ("int(object.spec.password) == 2", "int fails on its arguments (string)"),
         ("object.spec.replicas / 0 == 1", "/ overflows or divides by zero"),
+        ("true || size(object.spec.password) != '0'", "!= needs int where it has string"),
         ("result", "undeclared reference to 'result'"),
         ("object.unknown()", "there is no method unknown()"),
         ("true || size(object, 1)", "there is no function size(_, _)"),
