@@ -58,6 +58,17 @@ fn on_spoke_change_fields_are_set_again_when_the_manifest_changes() {
 }
 
 #[test]
+fn an_ignored_annotation_is_not_even_set_at_creation() {
+    let agent = joined(&[]);
+    let mut manifest = agent.config_map("c", &json!({}));
+    manifest["metadata"]["annotations"] = json!({"ignored": "hub", "kept": "hub"});
+    let rule = ignoring(&json!({"condition": "OnSpokePresent", "jsonPaths": [".metadata.annotations.ignored"]}));
+    agent.create_work("w", &spec(&[manifest], "configmaps", rule));
+    let created = eventually("it is there", || agent.managed().get(&agent.workload_path("v1", "configmaps/c")));
+    assert_eq!(created["metadata"]["annotations"].as_object().unwrap().keys().collect::<Vec<_>>(), ["kept", HASH]);
+}
+
+#[test]
 fn the_hash_is_the_go_agents_and_an_object_that_has_it_is_not_applied() {
     let agent = joined(&[]);
     // The hash covers the namespace and the name, so these are fixed.

@@ -1,7 +1,7 @@
 //! Decides what one manifest calls for. Apart from evaluating `ignoreFields` beforehand, it is a pure function.
 
 use anyhow::{Context as _, Result};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{
     ocm::{
@@ -193,9 +193,16 @@ impl<'a> Wanted<'a> {
                     return Ok(set_owner);
                 }
                 let mut object = if live.is_some() { trimmed } else { body }.clone();
-                update::carry(&mut object, &json!({ "metadata": { "annotations": {} } }), &["metadata", "annotations"]);
-                let annotations = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
-                annotations.context("metadata.annotations must be a map")?.insert(SPEC_HASH.into(), json!(hash));
+                // As with the Go agent, an ignored annotation is left out even of a new object.
+                let kept: Option<Map<_, _>> = serde_json::from_value(trimmed["metadata"]["annotations"].clone())
+                    .ok()
+                    .context("metadata.annotations must be a map")?;
+                let mut annotations = kept.unwrap_or_default();
+                annotations.insert(SPEC_HASH.into(), json!(hash));
+                let metadata = object.get_mut("metadata").and_then(Value::as_object_mut);
+                metadata
+                    .context("ignoreFields must not name metadata")?
+                    .insert("annotations".into(), annotations.into());
                 Some(Change::ServerSideApply(object))
             }
             (StrategyKind::Update | StrategyKind::CreateOnly, None) => {
