@@ -43,6 +43,44 @@ fn a_change_of_well_known_status_reaches_the_hub_without_polling() {
 }
 
 #[test]
+fn daemon_sets_and_pods_have_a_well_known_status_too() {
+    let agent = joined(&[]);
+    let mut daemon_set = deployment(&agent, "x");
+    daemon_set["kind"] = json!("DaemonSet");
+    daemon_set["spec"].as_object_mut().unwrap().remove("replicas");
+    let pod_spec = &daemon_set["spec"]["template"]["spec"];
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": daemon_set["metadata"], "spec": pod_spec});
+    let cases = [
+        (
+            daemon_set,
+            "daemonsets.apps",
+            json!({"numberReady": 2, "desiredNumberScheduled": 3, "numberAvailable": 1}),
+            json!([
+                ["NumberReady", "Integer", 2],
+                ["DesiredNumberScheduled", "Integer", 3],
+                ["NumberAvailable", "Integer", 1]
+            ]),
+        ),
+        (
+            pod,
+            "pods",
+            json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}),
+            json!([["PodReady", "String", "False"], ["PodPhase", "String", "Running"]]),
+        ),
+    ];
+    for (manifest, resource, status, expected) in cases {
+        let path = agent.managed().path_of(&manifest);
+        agent.create_work(
+            resource,
+            &spec(&[manifest], resource, json!({"feedbackRules": [{"type": "WellKnownStatus"}]})),
+        );
+        agent.wait_work_condition(resource, "Available", "True");
+        agent.managed().patch(&format!("{path}/status"), &json!({"status": status}));
+        wait_manifest(&agent, resource, |manifest| values(manifest) == expected);
+    }
+}
+
+#[test]
 fn good_paths_are_reported_in_order_beside_bad_ones() {
     let agent = joined(&[]);
     let mut manifest = agent.config_map("c", &json!({"app.conf": "on"}));
@@ -84,6 +122,7 @@ fn raw_json_is_reported_up_to_its_length_limit() {
     assert_eq!(verdict(&manifest, SYNCED), too_long);
 }
 
+/// open-cluster-management-io/work#196
 #[test]
 fn several_matches_give_the_first_or_with_the_gate_a_list_of_all() {
     let mut agent = joined(&[]);
@@ -98,6 +137,7 @@ fn several_matches_give_the_first_or_with_the_gate_a_list_of_all() {
     wait_manifest(&agent, "web", |manifest| values(manifest) == json!([["types", "JsonRaw", r#"["A","C"]"#]]));
 }
 
+/// open-cluster-management-io/ocm#1292
 #[test]
 fn transition_times_move_with_each_generation_and_each_new_value() {
     const LONG_AGO: &str = "2020-01-01T00:00:00Z";
