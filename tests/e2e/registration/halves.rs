@@ -1,11 +1,8 @@
 //! `registration agent` and `work agent` as two processes, the klusterlet's Default mode.
 
-use std::{
-    os::unix::fs::symlink,
-    time::{Duration, SystemTime},
-};
+use std::os::unix::fs::symlink;
 
-use lab::{Agent, Port, Process, Sandbox, eventually, object};
+use lab::{Agent, Port, Process, Sandbox, object};
 use serde_json::json;
 
 use super::support::*;
@@ -41,18 +38,14 @@ fn the_registration_half_applies_no_work() {
 #[test]
 fn each_half_has_its_own_lease_and_work_follows_a_rotation() {
     let (mut agent, sandbox, port) = (registration_half(), Sandbox::new().unwrap(), Port::reserve().unwrap());
-    agent.admission().sign_for(Duration::from_secs(40));
-    let first = hub_data(agent.start())["tls.crt"].clone();
-    agent.admission().sign_for(Duration::from_hours(1));
-    let mut work = start_work_half(agent.wait_joined(), &sandbox, &port);
+    let mut work = start_work_half(agent.start().wait_joined(), &sandbox, &port);
     deliver(&agent, "before");
 
     let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", agent.lease_namespace());
     let leases = agent.managed().list(&leases);
     assert_eq!(leases.iter().map(object::name).collect::<Vec<_>>(), ["registration-agent-lock", "work-agent-lock"]);
 
-    let expiry = lab::validity_of(first.as_bytes()).unwrap().end;
-    eventually("the first certificate has expired", || SystemTime::now() > expiry + Duration::from_secs(1));
+    outlast_a_certificate(&agent, || work.log());
     deliver(&agent, "afterwards");
     assert!(work.terminate().success());
 }

@@ -37,14 +37,8 @@ fn a_certificate_with_over_a_quarter_left_is_kept() {
 
 #[test]
 fn work_goes_on_past_the_expiry_of_the_certificate_that_opened_the_connection() {
-    let mut agent = agent();
-    agent.admission().sign_for(Duration::from_secs(30));
-    let first = hub_data(agent.start())["tls.crt"].clone();
-    agent.admission().sign_for(Duration::from_hours(1));
-    agent.wait_joined();
-
-    let expiry = lab::validity_of(first.as_bytes()).unwrap().end;
-    eventually("the first certificate has expired", || SystemTime::now() > expiry + Duration::from_secs(1));
+    let agent = joined();
+    outlast_a_certificate(&agent, || agent.log());
     deliver(&agent, "afterwards");
     assert_eq!(agent.csrs().len(), 2);
     assert_eq!(agent.probe().wait("/healthz").status, 200);

@@ -81,7 +81,7 @@ fn a_cluster_that_the_hub_denies_keeps_its_workloads_and_resumes_when_accepted()
 }
 
 #[test]
-fn a_cluster_that_the_hub_deletes_keeps_its_workloads_and_is_not_brought_back() {
+fn a_deleted_cluster_is_not_brought_back_and_works_that_remain_keep_their_objects() {
     let mut agent = joined();
     let workload = deliver(&agent, "kept");
     agent.hub().delete(&agent.cluster_path());

@@ -1,6 +1,10 @@
 //! Helpers for registration's tests.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
 
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use lab::{AGENT_NAMESPACE, Agent, ControlPlane, Identity, Lab, Subject, eventually, object};
@@ -69,6 +73,18 @@ pub fn store_hub_secret(agent: &Agent, identity: &Identity) -> Value {
             "agent-name": agent.agent_id(),
         },
     }))
+}
+
+/// Gives a joined agent a certificate that is about to expire, and waits until it has. Its renewal is approved once
+/// `log` shows that it is in use.
+#[track_caller]
+pub fn outlast_a_certificate(agent: &Agent, log: impl Fn() -> String) {
+    let expiry = SystemTime::now() + Duration::from_secs(30);
+    agent.admission().hold_approval();
+    store_hub_secret(agent, &agent.hub().issue_certificate(&agent.hub_subject(), SystemTime::UNIX_EPOCH..expiry));
+    eventually("the short certificate is in use", || log().contains("credentials changed"));
+    agent.admission().approve();
+    eventually("it has expired", || SystemTime::now() > expiry + Duration::from_secs(1));
 }
 
 pub fn create_cluster(agent: &Agent) {
