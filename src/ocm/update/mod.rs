@@ -33,14 +33,19 @@ pub fn kind_of(object: &Value) -> (&str, &str) {
 
 /// The object to create.
 pub fn created(manifest: &Value) -> Result<Value> {
-    let mut object = with_folded_strings(manifest)?;
+    let mut object = without_removals(with_folded_strings(manifest)?);
+    note_go_hash(&mut object, manifest);
+    Ok(object)
+}
+
+/// Leaves out each `key-`, which means something only for an object that exists.
+pub fn without_removals(mut object: Value) -> Value {
     for map in ["labels", "annotations"] {
         if let Some(Value::Object(entries)) = object["metadata"].get_mut(map) {
             entries.retain(|key, _| !key.ends_with('-'));
         }
     }
-    note_go_hash(&mut object, manifest);
-    Ok(object)
+    object
 }
 
 /// The object to put in place of `live`.
@@ -71,7 +76,8 @@ pub fn updated(manifest: &Value, live: &Value, content: Content) -> Result<Value
                 (or_default(&spec["type"], "ClusterIP"), entries(&spec["selector"]).map(owned).collect::<Map<_, _>>())
             };
             let is_noted = live["metadata"]["annotations"][GO_SPEC_HASH].as_str() == go_hash::of(&manifest).as_deref();
-            if (content == Content::New && !is_noted) || steering(&manifest) != steering(live) {
+            let is_relabelled = object["metadata"] != live["metadata"];
+            if (content == Content::New && !is_noted) || is_relabelled || steering(&manifest) != steering(live) {
                 ensure!(manifest["spec"].is_object(), "spec must be a map");
                 take(&mut object, &["spec"]);
                 object["spec"]["type"] = steering(&manifest).0;

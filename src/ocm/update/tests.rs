@@ -53,7 +53,7 @@ fn additions_count_where_they_grant_or_configure() {
 }
 
 #[test]
-fn a_service_is_rewritten_only_for_a_new_spec_selector_or_type() {
+fn a_service_is_rewritten_only_for_a_new_spec_label_selector_or_type() {
     let manifest = object("v1", "Service", json!({ "spec": { "ports": [{ "port": 80 }] } }));
     let live = |kind| {
         let metadata = json!({ "annotations": { GO_SPEC_HASH: "f00" } });
@@ -61,6 +61,9 @@ fn a_service_is_rewritten_only_for_a_new_spec_selector_or_type() {
     };
     assert_eq!(updated(&manifest, &live("ClusterIP"), Content::Unchanged).unwrap(), live("ClusterIP"));
     assert_eq!(drifted(&manifest, &live("NodePort")), ["spec.ports[0].port", "spec.type"]);
+    let mut labelled = manifest.clone();
+    labelled["metadata"]["labels"] = json!({ "new": "1" });
+    assert_eq!(drifted(&labelled, &live("ClusterIP")), ["metadata.labels.new", "spec.ports[0].port"]);
     let rewritten = updated(&manifest, &live("ClusterIP"), Content::New).unwrap();
     assert_eq!(
         (&rewritten["spec"]["ports"][0]["port"], &rewritten["metadata"]["annotations"]),

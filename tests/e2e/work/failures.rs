@@ -39,6 +39,7 @@ fn a_bad_manifest_fails_alone_and_says_why() {
     }
     assert_eq!(summary(verdict(&work, 0, "Available")), "Unknown/IncompleteResourceMeta");
     assert_eq!(summary(verdict(&work, 1, "Available")), "False/ResourceNotAvailable");
+    assert_eq!(summary(verdict(&work, 5, "Available")), "False/ResourceNotAvailable");
     assert_eq!(summary(verdict(&work, 9, "Available")), "Unknown/FetchingResourceFailed");
     assert_eq!(summary(verdict(&work, 10, "Applied")), "True/AppliedManifestComplete");
     assert_eq!(agent.recorded("app"), ["good"]);

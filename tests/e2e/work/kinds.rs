@@ -50,6 +50,7 @@ fn a_secret_is_recreated_only_for_a_change_that_no_update_can_make() {
     let sealed = json!({ "type": "example.com/token", "immutable": true });
     let retyped = instance_after(with(&secret, &sealed));
     assert_ne!(retyped, first);
+    agent.edit(&secret, &sealed);
     assert_ne!(instance_after(with(&agent.secret("token", "3"), &sealed)), retyped);
     assert_eq!(agent.live(&secret)["data"], json!({ "key": "Mw==" }));
 

@@ -46,6 +46,24 @@ fn create_only_never_updates_but_owns_and_recreates() {
 }
 
 #[test]
+fn create_only_sends_the_manifest_as_it_is() {
+    let agent = joined();
+    let both = with(&agent.secret("both", "1"), &json!({ "data": { "key": "Mg==" } }));
+    agent.deliver("app", &spec_under(&json!({ "type": "CreateOnly" }), &[&both]));
+    assert_eq!(agent.live(&both)["data"], json!({ "key": "MQ==" }));
+}
+
+#[test]
+fn update_does_not_write_for_a_new_status_alone() {
+    let agent = joined();
+    agent.allow(&agent.group(), &["*"]);
+    let widget = |phase| with(&agent.custom("Widget", "one"), &json!({ "status": { "phase": phase } }));
+    agent.deliver("app", &spec(&[&agent.definition("Widget"), &widget("old")]));
+    agent.deliver("app", &spec(&[&agent.definition("Widget"), &widget("new")]));
+    assert_eq!(agent.live(&widget(""))["status"]["phase"], "old");
+}
+
+#[test]
 fn read_only_neither_writes_nor_owns_nor_deletes() {
     let agent = joined();
     let (present, absent) =

@@ -143,7 +143,9 @@ impl Agent {
                 Ok(id) => id,
                 Err(error) => {
                     let applied = round.record.map(|_| Err(Failure::of(error)));
-                    reports.push(Report { meta: meta.clone(), applied, presence: Presence::Unidentified });
+                    let lacks_only_namespace = !meta.resource.is_empty() && !meta.name.is_empty();
+                    let presence = if lacks_only_namespace { Presence::Absent } else { Presence::Unidentified };
+                    reports.push(Report { meta: meta.clone(), applied, presence });
                     continue;
                 }
             };

@@ -41,7 +41,7 @@ const MAX_ATTEMPTS: usize = 4;
 #[derive(Default)]
 pub struct Progress {
     delivered: Option<Delivered>,
-    /// The edition of the work at the last success.
+    /// The edition of the work at the last success, or else at the first try.
     edition: Option<u64>,
     pacing: Option<Box<Pacing>>,
     failing: Option<Box<Failing>>,
@@ -75,6 +75,7 @@ impl Task<'_> {
 
 impl Agent {
     pub(super) async fn apply(&self, mut task: Task<'_>, tracked: &Tracked, progress: &mut Progress) -> Outcome {
+        progress.edition.get_or_insert_with(|| edition(task.work));
         // A failure stands until its time is up, or something happens that may have cured it.
         let circumstances = |task: &Task<'_>| {
             let instance = tracked.peek().and_then(|sight| sight.uid().map(str::to_owned));

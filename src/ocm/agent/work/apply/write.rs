@@ -102,10 +102,7 @@ fn is_immutable(error: &Error) -> bool {
 async fn recreate(client: &Client, task: &Task<'_>, tracked: &Tracked, updated: Value) -> Result<Reply> {
     let text = |field: &str| updated["metadata"][field].as_str().unwrap_or_default().to_owned();
     let (uid, version) = (text("uid"), text("resourceVersion"));
-    let mut object = manifest::sendable(updated, task.id);
-    if task.id.resource == "secrets" {
-        object["immutable"] = task.wanted.body()["immutable"].clone();
-    }
+    let object = manifest::sendable(updated, task.id);
     // The server validates before it looks for a name, so "exists" means that the new one would be taken.
     match client.create(&tracked.collection().query("dryRun", "All"), &object).await {
         Err(error) if !error.is_conflict() => return Err(error.into()),

@@ -205,8 +205,10 @@ impl<'a> Wanted<'a> {
                     .insert("annotations".into(), annotations.into());
                 Some(Change::ServerSideApply(object))
             }
-            (StrategyKind::Update | StrategyKind::CreateOnly, None) => {
-                let mut object = update::created(body)?;
+            (kind @ (StrategyKind::Update | StrategyKind::CreateOnly), None) => {
+                let is_verbatim = kind == StrategyKind::CreateOnly;
+                let mut object =
+                    if is_verbatim { update::without_removals(body.clone()) } else { update::created(body)? };
                 object["metadata"].as_object_mut().map(|metadata| metadata.remove("ownerReferences"));
                 self.owner.set(&mut object, self.is_owned);
                 Some(Change::Create(object))
@@ -214,7 +216,7 @@ impl<'a> Wanted<'a> {
             (StrategyKind::Update, Some(live)) => {
                 let mut object = replacement(body, live, content)?;
                 self.owner.set(&mut object, self.is_owned);
-                (object != live.object).then_some(Change::Replace(object))
+                (!but_status(&object).eq(but_status(&live.object))).then_some(Change::Replace(object))
             }
             (StrategyKind::CreateOnly, Some(_)) => set_owner,
             (StrategyKind::ReadOnly, _) => None,
@@ -325,6 +327,10 @@ fn replacement(body: &Value, live: &Live, content: Content) -> Result<Value> {
         update::carry(&mut object, &live.object, &["spec", "replicas"]);
     }
     Ok(object)
+}
+
+fn but_status(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten().filter(|(key, _)| *key != "status")
 }
 
 fn hash_seen(live: &Value) -> u64 {
