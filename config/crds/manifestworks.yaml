@@ -233,7 +233,7 @@ spec:
                                       type: string
                                     type: array
                                   jsonPaths:
-                                    description: The fields, as JSONPaths.
+                                    description: The fields, as `JSONPaths`.
                                     items:
                                       type: string
                                     type: array

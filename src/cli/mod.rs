@@ -10,7 +10,11 @@ use anyhow::Result;
 use clap::{CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::{node_servant, ocm::agent, runtime::logging};
+use crate::{
+    node_servant,
+    ocm::{agent, klusterlet},
+    runtime::logging,
+};
 
 /// One small binary that stands in for Go Kubernetes controllers
 #[derive(Parser)]
@@ -24,6 +28,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run an Open Cluster Management agent for each Klusterlet
+    Klusterlet(Box<klusterlet::Flags>),
     /// Join this cluster to an Open Cluster Management hub, and apply the hub's work
     Agent(Box<agent::Flags>),
     /// The agent's registration half, as a process of its own
@@ -62,6 +68,7 @@ pub fn run(arguments: Vec<OsString>) -> Result<()> {
     drop((tree, matches));
 
     match command {
+        Command::Klusterlet(flags) => block_on(klusterlet::run(*flags)),
         Command::Agent(flags) => block_on(agent::run(*flags)),
         Command::Registration(Half::Agent(flags)) => block_on(agent::run_registration(*flags)),
         Command::Work(Half::Agent(flags)) => block_on(agent::run_work(*flags)),

@@ -42,6 +42,7 @@ mod tests {
         for (typed, meant) in [
             ("/registration-operator agent -v=2", "deckhand agent -v=2"),
             ("/usr/bin/deckhand /registration-operator agent", "deckhand agent"),
+            ("/deckhand /registration-operator klusterlet", "deckhand klusterlet"),
             ("/deckhand /work agent", "deckhand work agent"),
             ("./registration agent", "deckhand registration agent"),
             ("renamed node-servant config", "deckhand node-servant config"),

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::runtime::client::{Client, Error, Resource};
 
 const CLUSTERS: &str = "cluster.open-cluster-management.io";
+const WORKS: &str = "work.open-cluster-management.io";
 const CERTIFICATES: &str = "certificates.k8s.io";
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -49,6 +50,26 @@ impl fmt::Display for Right<'_> {
 pub fn to_join() -> Vec<Right<'static>> {
     let requests = Right::on(CERTIFICATES, "certificatesigningrequests").to("create get list watch");
     Right::on(CLUSTERS, "managedclusters").to("create get").chain(requests).collect()
+}
+
+/// What the credential of a cluster that has joined needs.
+pub fn to_serve(cluster: &str) -> Vec<Right<'_>> {
+    let inside = |group, resource| Right { namespace: cluster, ..Right::on(group, resource) };
+    let own = |resource| Right { name: cluster, ..Right::on(CLUSTERS, resource) };
+    [
+        (Right::on(CERTIFICATES, "certificatesigningrequests"), "get list watch"),
+        (own("managedclusters"), "get list update watch"),
+        (own("managedclusters/status"), "patch update"),
+        (Right::on("register.open-cluster-management.io", "managedclusters/clientcertificates"), "renew"),
+        (Right { name: "managed-cluster-lease", ..inside("coordination.k8s.io", "leases") }, "get update"),
+        (inside("", "events"), "create patch update"),
+        (inside("events.k8s.io", "events"), "create patch update"),
+        (inside(WORKS, "manifestworks"), "get list watch update"),
+        (inside(WORKS, "manifestworks/status"), "patch update"),
+    ]
+    .into_iter()
+    .flat_map(|(right, verbs)| right.to(verbs))
+    .collect()
 }
 
 pub async fn first_missing<'a>(hub: &Client, rights: Vec<Right<'a>>) -> Result<Option<Right<'a>>, Error> {

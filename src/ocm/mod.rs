@@ -4,6 +4,7 @@ pub mod agent;
 pub mod api;
 mod arn;
 mod hub_rights;
+pub mod klusterlet;
 mod process;
 mod tls_profile;
 mod update;

@@ -43,7 +43,9 @@ impl ProfileMap {
     /// Unlike a flag, the ConfigMap may list suites that Go does not know: it is often a copy of a
     /// platform-wide profile that was written for other servers too.
     pub fn suites(&self) -> Result<Vec<&str>> {
-        let (known, unknown): (Vec<_>, Vec<_>) = split_suites(&self.data.suites).partition(|n| tls::is_known_suite(n));
+        // Go takes the old, short names of the ChaCha20 suites in flags only.
+        let is_known = |name: &&str| tls::is_known_suite(name) && !name.ends_with("_POLY1305");
+        let (known, unknown): (Vec<_>, Vec<_>) = split_suites(&self.data.suites).partition(is_known);
         ensure!(
             unknown.is_empty() || !known.is_empty(),
             "ConfigMap {NAME}: cipherSuites has only unknown names ({}): use IANA names",

@@ -28,6 +28,7 @@ struct State<T> {
     /// How far the watch has come.
     position: Version,
     listing: bool,
+    spans_namespaces: bool,
 }
 
 struct Entry<T> {
@@ -39,9 +40,24 @@ struct Entry<T> {
 
 impl<T> Default for Cache<T> {
     fn default() -> Self {
-        let state = State { entries: BTreeMap::new(), position: Version::default(), listing: false };
+        Self::new(false)
+    }
+}
+
+impl<T> Cache<T> {
+    /// A cache in which an object's name is its [`key`].
+    pub fn across_namespaces() -> Self {
+        Self::new(true)
+    }
+
+    fn new(spans_namespaces: bool) -> Self {
+        let state = State { entries: BTreeMap::new(), position: Version::default(), listing: false, spans_namespaces };
         Self { state: Mutex::new(state), progress: watch::Sender::default() }
     }
+}
+
+pub fn key(namespace: &str, name: &str) -> String {
+    format!("{namespace}/{name}")
 }
 
 impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
@@ -69,7 +85,7 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
                     state.position = item.version;
                 }
                 match state.store(&item) {
-                    Ok((_, true)) => vec![item.name.into()],
+                    Ok((_, true)) => vec![state.name_of(&item)],
                     Ok((_, false)) => Vec::new(),
                     Err(error) => {
                         warn!(name = &*item.name, %error, "keeping the last readable version of an object");
@@ -79,11 +95,12 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
             }
             Event::Deleted(item) => {
                 state.position = item.version;
-                let recreated = state.entries.get(&*item.name).is_some_and(|held| held.version.is_after(item.version));
+                let name = state.name_of(&item);
+                let recreated = state.entries.get(&name).is_some_and(|held| held.version.is_after(item.version));
                 if !recreated {
-                    state.entries.remove(&*item.name);
+                    state.entries.remove(&name);
                 }
-                vec![item.name.into()]
+                vec![name]
             }
             Event::Listed(version) => {
                 (state.position, state.listing) = (version, false);
@@ -146,9 +163,14 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
 }
 
 impl<T: DeserializeOwned + PartialEq> State<T> {
+    fn name_of(&self, item: &Item<'_>) -> Box<str> {
+        if self.spans_namespaces { key(&item.namespace, &item.name).into() } else { item.name.as_ref().into() }
+    }
+
     /// The object now held, and whether it differs from the one before.
     fn store(&mut self, item: &Item<'_>) -> Result<(Arc<T>, bool), Error> {
-        if let Some(held) = self.entries.get_mut(&*item.name) {
+        let name = self.name_of(item);
+        if let Some(held) = self.entries.get_mut(&name) {
             // An unconfirmed entry yields to any version: after an etcd restore, older is the truth.
             if std::mem::replace(&mut held.confirmed, true) && held.version.covers(item.version) {
                 return Ok((held.object.clone(), false));
@@ -157,7 +179,7 @@ impl<T: DeserializeOwned + PartialEq> State<T> {
         let object: Arc<T> =
             Arc::new(serde_json::from_slice(item.json).map_err(|error| Error::unreadable::<T>(&error))?);
         let entry = Entry { object: object.clone(), version: item.version, confirmed: true };
-        let before = self.entries.insert(item.name.as_ref().into(), entry);
+        let before = self.entries.insert(name, entry);
         let differs = before.is_none_or(|before| before.object != object);
         Ok((object, differs))
     }

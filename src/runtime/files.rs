@@ -11,8 +11,12 @@ pub const POLL_PERIOD: Duration = Duration::from_secs(5);
 
 /// Reads UTF-8, or the UTF-16 that PowerShell's `>` writes, without its byte order mark.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-    io::read_to_string(decoder.strip_bom(true).build(File::open(path)?))
+    decode(File::open(path)?)
+}
+
+/// [`read_text`], for a file that came some other way.
+pub fn decode(bytes: impl io::Read) -> io::Result<String> {
+    io::read_to_string(encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes))
 }
 
 /// The content of some files at one moment. A missing file counts as empty.

@@ -19,6 +19,7 @@ pub mod patch;
 pub mod pod;
 pub mod quantity;
 pub mod queue;
+pub mod rbac;
 pub mod secret;
 pub mod server;
 pub mod shutdown;

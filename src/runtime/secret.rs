@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{ByteString, api::core::v1 as core};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     client::{Client, Error, Reply, Resource},
@@ -24,6 +24,11 @@ pub struct Secret {
 }
 
 impl Secret {
+    /// The error leaves out serde's text, which could quote a value.
+    pub fn parse(object: Value) -> anyhow::Result<Self> {
+        serde_json::from_value(object).map_err(|error| Error::unreadable::<Self>(&error).into())
+    }
+
     /// Empty if there is no such key.
     pub fn get(&self, key: &str) -> &[u8] {
         self.data.get(key).map_or(&[], |value| &value.0)

@@ -10,8 +10,11 @@ use super::source::without_excerpt;
 use crate::runtime::files;
 
 pub fn read(path: &Path) -> Result<Kubeconfig> {
-    let mut kubeconfig = Kubeconfig::from_yaml(&files::read_text(path)?).map_err(|error| without_excerpt(&error))?;
-    let folder = path.parent().unwrap_or(path);
+    parse(&files::read_text(path)?, path.parent().unwrap_or(path))
+}
+
+pub fn parse(text: &str, folder: &Path) -> Result<Kubeconfig> {
+    let mut kubeconfig = Kubeconfig::from_yaml(text).map_err(|error| without_excerpt(&error))?;
     kubeconfig.current_context.take_if(|name| name.is_empty());
     kubeconfig.clusters.iter_mut().flat_map(|named| &mut named.cluster).for_each(|c| settle_cluster(c, folder));
     kubeconfig.auth_infos.iter_mut().flat_map(|named| &mut named.auth_info).for_each(|u| settle_user(u, folder));

@@ -14,11 +14,17 @@ use serde_json::json;
 use super::kubeconfig;
 use crate::runtime::{files, pod};
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Source {
     /// Kubeconfig files, merged in order.
     Files(Vec<PathBuf>),
     InCluster,
+    /// A Secret's kubeconfig. The pair beside it stands in for files that the kubeconfig names or lacks.
+    Secret {
+        kubeconfig: Vec<u8>,
+        certificate: Option<Vec<u8>>,
+        key: Option<Vec<u8>>,
+    },
 }
 
 /// Everything that a source's files held at one moment.
@@ -61,6 +67,9 @@ impl Source {
                 load_files(paths).with_context(|| format!("load kubeconfig {}", names.join(", ")))
             }
             Self::InCluster => load_in_cluster(),
+            Self::Secret { kubeconfig, certificate, key } => {
+                load_secret(kubeconfig, certificate.as_deref(), key.as_deref())
+            }
         }
     }
 }
@@ -89,6 +98,19 @@ fn load_files(paths: &[PathBuf]) -> Result<Settings> {
         merged = merged.merge(kubeconfig::read(path)?)?;
     }
     settings_of(merged)
+}
+
+fn load_secret(kubeconfig: &[u8], certificate: Option<&[u8]>, key: Option<&[u8]>) -> Result<Settings> {
+    let mut kubeconfig = kubeconfig::parse(&files::decode(kubeconfig)?, Path::new(""))?;
+    for user in kubeconfig.auth_infos.iter_mut().flat_map(|named| &mut named.auth_info) {
+        if user.client_certificate_data.as_ref().is_none_or(String::is_empty) {
+            user.client_certificate_data = certificate.map(|pem| BASE64.encode(pem));
+        }
+        if user.client_key_data.as_ref().is_none_or(|data| data.expose_secret().is_empty()) {
+            user.client_key_data = key.map(|pem| BASE64.encode(pem).into());
+        }
+    }
+    settings_of(kubeconfig)
 }
 
 fn settings_of(kubeconfig: Kubeconfig) -> Result<Settings> {

@@ -126,6 +126,16 @@ impl Watch {
         }
     }
 
+    /// Lists the collection page by page, and does not follow it.
+    pub async fn list_once(&self, each: &mut (dyn FnMut(&[u8]) + Send)) -> Result<(), Error> {
+        let mut sink = |event: Event<'_>| {
+            if let Event::Present(item) = event {
+                each(item.json);
+            }
+        };
+        self.list(&mut sink).await.map(drop)
+    }
+
     /// Runs one watch request from `position`, listing first if there is none.
     async fn follow(
         &self,

@@ -1,0 +1,94 @@
+//! Brings one object at a time to what is wanted, and backs off from another writer that keeps undoing it.
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::{Context as _, Result};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{
+    RESYNC,
+    live::Cluster,
+    object::{Id, Wanted},
+    plan::{self, LastWrite},
+};
+use crate::runtime::digest::fingerprint;
+
+/// Before each repair in a row, in seconds. The last is the Go operator's pace.
+const PAUSES: [u64; 7] = [0, 0, 1, 5, 15, 60, 300];
+
+#[derive(Default)]
+pub struct Writer {
+    /// A hosted Klusterlet may use one name on both clusters, so the key also says whether it is our own.
+    written: HashMap<(bool, Id), Written>,
+    shortest_hold: Option<Duration>,
+}
+
+struct Written {
+    manifest: u64,
+    last: LastWrite,
+    version: String,
+    at: Instant,
+    /// How often in a row this same manifest had to be written again.
+    repairs: usize,
+}
+
+pub enum Outcome {
+    InPlace(Value),
+    Written {
+        object: Value,
+        created: bool,
+        repairs: usize,
+    },
+    /// A repair is due, but not yet.
+    Held,
+}
+
+impl Writer {
+    /// `generation` is what the Klusterlet's status remembers of a Deployment.
+    pub async fn write(
+        &mut self,
+        cluster: &Cluster<'_>,
+        wanted: &Wanted,
+        live: Option<Value>,
+        generation: Option<i64>,
+    ) -> Result<Outcome> {
+        let key = (cluster.is_own(), wanted.id.clone());
+        let before = self.written.get(&key);
+        let last = before.map_or(LastWrite { generation, spec: None }, |written| written.last);
+        let change = plan::change(wanted, live.as_ref(), last).with_context(|| wanted.id.to_string())?;
+        let Some(change) = change else { return Ok(live.map_or(Outcome::Held, Outcome::InPlace)) };
+
+        let manifest = fingerprint(&wanted.manifest);
+        let undone = before.filter(|written| written.manifest == manifest && written.at.elapsed() < 2 * RESYNC);
+        let repairs = undone.map_or(0, |written| written.repairs + 1);
+        let pause = Duration::from_secs(PAUSES[repairs.min(PAUSES.len() - 1)]);
+        if let Some(left) = undone.and_then(|written| pause.checked_sub(written.at.elapsed())) {
+            self.shortest_hold = Some(self.shortest_hold.map_or(left, |shortest| shortest.min(left)));
+            return Ok(Outcome::Held);
+        }
+
+        let object = cluster.carry_out(&wanted.id, &change, live.as_ref()).await?;
+        let spec = Some(fingerprint(&wanted.manifest["spec"]));
+        let last = LastWrite { generation: object["metadata"]["generation"].as_i64(), spec };
+        let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
+        self.written.insert(key, Written { manifest, last, version, at: Instant::now(), repairs });
+        Ok(Outcome::Written { object, created: live.is_none(), repairs })
+    }
+
+    /// Whether we wrote this very version of an object on our own cluster, since the last resync.
+    pub fn has_just_written(&self, id: &Id, version: &str) -> bool {
+        let written = self.written.get(&(true, id.clone()));
+        written.is_some_and(|written| written.version == version && written.at.elapsed() < RESYNC)
+    }
+
+    /// For an object that we delete ourselves: wanting it again is no repair.
+    pub fn forget(&mut self, cluster: &Cluster<'_>, id: &Id) {
+        self.written.remove(&(cluster.is_own(), id.clone()));
+    }
+
+    /// When the first of the repairs that were held back falls due.
+    pub fn take_shortest_hold(&mut self) -> Option<Duration> {
+        self.shortest_hold.take()
+    }
+}
