@@ -1,0 +1,11 @@
+{{- if .Values.crds.install }}
+{{- range $path, $_ := .Files.Glob (printf "files/%s/crds/*.yaml" .Values.role) }}
+{{- $crd := $.Files.Get $path | fromYaml }}
+{{- $live := lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}
+{{- if or (not $live) (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $live) $.Release.Name) }}
+---
+{{- /* Deleting a CRD deletes its objects, and with AppliedManifestWorks every workload. */}}
+{{ mustMerge $crd (dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep"))) | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}

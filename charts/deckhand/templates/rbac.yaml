@@ -1,0 +1,3 @@
+{{- with .Files.Get (printf "files/%s/rbac.yaml" .Values.role) }}
+{{ tpl . $ }}
+{{- end }}
