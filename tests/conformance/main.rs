@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod crds;
+mod klusterlet;
 mod node_servant;
 
 use std::{env, path::PathBuf};

@@ -3,6 +3,8 @@
 // Lets clippy see the helpers as test code.
 #![cfg(test)]
 
+mod generated;
+mod klusterlet;
 mod node_servant;
 mod registration;
 mod rules;

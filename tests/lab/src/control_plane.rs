@@ -34,6 +34,12 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// `controllers` are kube-controller-manager's names for them. With none, it is not started.
     pub fn start(name: &str, controllers: &[&str]) -> Result<Self> {
+        // That plugin would refuse a Pod until a controller has made the namespace's default account.
+        Self::start_with(name, controllers, &["--disable-admission-plugins=ServiceAccount"])
+    }
+
+    /// Like [`start`](Self::start), with these flags for kube-apiserver in place of the one that spares Pods an account.
+    pub fn start_with(name: &str, controllers: &[&str], flags: &[&str]) -> Result<Self> {
         let sandbox = Sandbox::new()?;
         let (port, etcd_ports) = (Port::reserve()?, [Port::reserve()?, Port::reserve()?]);
         let authority = Authority::new()?;
@@ -52,7 +58,7 @@ impl ControlPlane {
         };
         let mut etcd = run(Tool::Etcd, etcd_flags(&etcd_ports))?;
         etcd.wait_until("etcd listens", || std::net::TcpStream::connect(etcd_ports[0].address()).ok())?;
-        let mut api_server = run(Tool::ApiServer, api_server_flags(&port, &etcd_ports[0]))?;
+        let mut api_server = run(Tool::ApiServer, api_server_flags(&port, &etcd_ports[0], flags))?;
         // `/readyz` does not wait for the built-in namespaces.
         for path in ["/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"] {
             api_server.wait_until(&format!("kube-apiserver serves {path}"), || api.get(path).ok().flatten())?;
@@ -237,7 +243,7 @@ fn etcd_flags([client, peer]: &[Port; 2]) -> Vec<String> {
     ]
 }
 
-fn api_server_flags(port: &Port, etcd: &Port) -> Vec<String> {
+fn api_server_flags(port: &Port, etcd: &Port, more: &[&str]) -> Vec<String> {
     let fixed = [
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
@@ -252,15 +258,13 @@ fn api_server_flags(port: &Port, etcd: &Port) -> Vec<String> {
         "--service-account-signing-key-file=tokens.key",
         "--service-cluster-ip-range=10.96.0.0/16",
         "--allow-privileged",
-        // It would refuse a Pod until a controller has made the namespace's default account.
-        "--disable-admission-plugins=ServiceAccount",
         "--audit-policy-file=audit-policy.yaml",
         "--audit-log-path=audit.log",
         // In megabytes: never rotate.
         "--audit-log-maxsize=1000000",
     ];
     let ports = [format!("--secure-port={}", port.address().port()), format!("--etcd-servers=http://{etcd}")];
-    fixed.into_iter().map(String::from).chain(ports).collect()
+    fixed.iter().chain(more).map(ToString::to_string).chain(ports).collect()
 }
 
 fn controller_manager_flags(controllers: &[&str]) -> Vec<String> {
@@ -268,6 +272,7 @@ fn controller_manager_flags(controllers: &[&str]) -> Vec<String> {
         "--kubeconfig=kubeconfig",
         "--secure-port=0",
         "--leader-elect=false",
+        "--root-ca-file=ca.crt",
         "--cluster-signing-cert-file=ca.crt",
         "--cluster-signing-key-file=ca.key",
         // Parallel tests share these controllers.

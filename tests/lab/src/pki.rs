@@ -86,6 +86,9 @@ pub fn long_validity() -> Range<SystemTime> {
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
+/// Loopback, and the addresses that the real-node test gives its clusters inside its own network namespace.
+const SERVER_NAMES: [&str; 5] = ["127.0.0.1", "localhost", "10.96.0.1", "10.96.0.2", "10.96.0.3"];
+
 impl Authority {
     pub fn new() -> Result<Self> {
         let mut params = CertificateParams::default();
@@ -101,7 +104,7 @@ impl Authority {
 
     pub fn issue_server(&self) -> Result<Identity> {
         let key = KeyPair::generate()?;
-        let mut params = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
+        let mut params = CertificateParams::new(SERVER_NAMES.map(String::from))?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         Ok(Identity { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
     }

@@ -71,6 +71,18 @@ impl Relay {
     }
 }
 
+/// Also serves `target` at another address of this machine, until dropped.
+pub struct Exposure {
+    _listener: Task,
+}
+
+impl Exposure {
+    pub fn start(address: &str, target: &Port) -> Result<Self> {
+        let listener = block_on(TcpListener::bind(address)).with_context(|| format!("listen on {address}"))?;
+        Ok(Self { _listener: Task::spawn(accept(listener, target.address(), Arc::default())) })
+    }
+}
+
 async fn accept(listener: TcpListener, target: SocketAddr, connections: Arc<Mutex<Vec<Fate>>>) {
     loop {
         let Ok((client, _)) = listener.accept().await else {

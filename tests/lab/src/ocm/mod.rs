@@ -4,11 +4,13 @@ mod addons;
 mod admission;
 mod agent;
 mod hub;
+mod operator;
 mod pair;
 mod works;
 
 pub use admission::Admission;
 pub use agent::{Agent, Replica};
+pub use operator::{OPERATOR_NAMESPACE, Operator};
 pub use pair::Lab;
 
 /// Where an agent that is not in a pod keeps its secrets.

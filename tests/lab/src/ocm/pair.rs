@@ -10,7 +10,8 @@ use serde_json::json;
 use super::admission::Policies;
 use super::hub::StandIn;
 use super::{AGENT_NAMESPACE, Admission};
-use crate::{ControlPlane, PATIENCE, poll};
+use crate::control_plane::namespace;
+use crate::{ControlPlane, PATIENCE, poll, yaml};
 
 const HUB_CONTROLLERS: [&str; 1] = ["csrsigning"];
 const MANAGED_CONTROLLERS: [&str; 4] = ["clusterrole-aggregation", "garbagecollector", "namespace", "serviceaccount"];
@@ -88,9 +89,21 @@ fn start_hub(crds: &[String]) -> Result<ControlPlane> {
 fn start_managed(crds: &[String], controllers: &[&str]) -> Result<ControlPlane> {
     let managed = ControlPlane::start("managed", &[&MANAGED_CONTROLLERS, controllers].concat())?;
     crds.iter().try_for_each(|crd| managed.api().apply_yaml(crd))?;
-    managed.api().apply_yaml(include_str!("../../manifests/managed.yaml"))?;
+    grant_stock_rights(&managed)?;
     wait_for_aggregation(&managed)?;
     Ok(managed)
+}
+
+/// The agent's generated RBAC, granted to every account in its namespace, since each test has one of its own.
+fn grant_stock_rights(managed: &ControlPlane) -> Result<()> {
+    managed.api().apply(&namespace(AGENT_NAMESPACE))?;
+    for mut object in yaml::documents(include_str!("../../../../config/agent/rbac.yaml"))? {
+        if let Some(subjects) = object.get_mut("subjects") {
+            *subjects = json!([{"kind": "Group", "name": format!("system:serviceaccounts:{AGENT_NAMESPACE}")}]);
+        }
+        managed.api().apply(&object)?;
+    }
+    Ok(())
 }
 
 /// Aggregated roles start empty. Each right below comes through a different one: `view`, `edit` and the agent's own.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use lab::object::is_true;
@@ -11,8 +11,10 @@ use serde_json::{Value, json};
 
 use crate::meter::Meter;
 use crate::scenario::{
-    CPU_TIME, DRIFT_REPAIR, Figure, Metric, PEAK_ANONYMOUS, PEAK_RSS, REQUESTS, Scenario, TIME_TO_CONVERGE, Unit,
+    CPU_TIME, DRIFT_REPAIR, Figure, Metric, PEAK_ANONYMOUS, PEAK_RSS, REQUESTS, Scenario, TIME_FOR_REPAIR,
+    TIME_TO_CONVERGE, Unit,
 };
+use crate::traffic;
 
 pub const SCENARIO: Scenario = Scenario {
     describe: |works| format!("{works} ManifestWorks of 3 manifests"),
@@ -33,18 +35,11 @@ pub const SCENARIO: Scenario = Scenario {
 const REQUESTS_PER_WORK: Metric = Metric::new("Requests per work", Unit::Average);
 const TIME_TO_JOIN: Metric = Metric::new("Time to join", Unit::Seconds);
 const TIME_TO_APPLIED: Metric = Metric::cost("Time to Applied", Unit::Seconds).at_most(2, 3);
-const STEADY_WRITES: Metric = Metric::new("Steady state: writes", Unit::Count);
-const STEADY_LEASE_WRITES: Metric = Metric::new("Steady state: lease writes", Unit::Count);
-const STEADY_READS: Metric = Metric::new("Steady state: reads", Unit::Count);
 
 /// Both programs' defaults, spelt out so that neither can gain by changing its own.
 const QPS_FLAGS: [&str; 4] =
     ["--kube-api-qps=50", "--kube-api-burst=100", "--hub-kube-api-qps=50", "--hub-kube-api-burst=100"];
 const TICK: Duration = Duration::from_millis(50);
-const QUIET: Duration = Duration::from_secs(2);
-/// Longer than the Go agent's status period: 10 s and up to 90 % jitter.
-const STEADY_STATE: Duration = Duration::from_secs(30);
-const TIME_FOR_REPAIR: Duration = Duration::from_secs(10);
 const REPAIRS: usize = 5;
 
 fn measure(program: &Path, works: u32) -> Result<Vec<Figure>> {
@@ -68,27 +63,24 @@ fn measure(program: &Path, works: u32) -> Result<Vec<Figure>> {
     let is_done = |work: &Value| work["applied"] == true && work["available"] == true;
     wait_for_all(&mut agent, works, "Available", || progress.count(is_done))?;
     let converged = start.elapsed();
-    let (cpu_time, requests) = costs_at_last_write(&agent, &meter)?;
+    let (cpu_time, sent) = traffic::costs_at_last_write(&meter, || requests(&agent))?;
 
-    eprintln!("  converged in {converged:.1?}; watching the steady state for {STEADY_STATE:?}");
-    let steady = steady_requests(&agent);
+    eprintln!("  converged in {converged:.1?}");
+    let steady = traffic::steady_state(|| requests(&agent));
     let repair = median_repair(&agent, works)?;
     agent.process().ensure_running()?;
     let peaks = meter.finish()?;
-    Ok(vec![
+    let costs = [
         PEAK_RSS.is(peaks.resident),
         PEAK_ANONYMOUS.is(peaks.anonymous),
         CPU_TIME.took(cpu_time),
-        REQUESTS.is(requests),
-        REQUESTS_PER_WORK.is(requests / f64::from(works)),
+        REQUESTS.is(sent),
+        REQUESTS_PER_WORK.is(sent / f64::from(works)),
         TIME_TO_JOIN.took(joined),
         TIME_TO_APPLIED.took(applied),
         TIME_TO_CONVERGE.took(converged),
-        STEADY_WRITES.is(count(&steady, is_real_write)),
-        STEADY_LEASE_WRITES.is(count(&steady, |request| request.is_write() && !is_real_write(request))),
-        STEADY_READS.is(count(&steady, |request| !request.is_write())),
-        repair,
-    ])
+    ];
+    Ok(costs.into_iter().chain(steady).chain([repair]).collect())
 }
 
 fn create_works(agent: &Agent, works: u32) -> Result<()> {
@@ -142,27 +134,6 @@ fn wait_for_all(agent: &mut Agent, works: u32, state: &str, reached: impl Fn() -
     }
 }
 
-/// CPU time and requests up to the agent's last write, so that bookkeeping put off until after convergence counts too.
-fn costs_at_last_write(agent: &Agent, meter: &Meter) -> Result<(Duration, f64)> {
-    let start = Instant::now();
-    let (mut cpu_time, mut until) = (meter.cpu_time()?, SystemTime::now());
-    // A program that never stops writing shows in the steady state.
-    while start.elapsed() < PATIENCE && until.elapsed().unwrap_or_default() < QUIET {
-        sleep(QUIET / 8);
-        let sample = (meter.cpu_time()?, SystemTime::now());
-        if requests(agent).any(|request| request.time > until && is_real_write(&request)) {
-            (cpu_time, until) = sample;
-        }
-    }
-    Ok((cpu_time, count(&requests(agent).collect::<Vec<_>>(), |request| request.time <= until)))
-}
-
-fn steady_requests(agent: &Agent) -> Vec<AuditedRequest> {
-    let start = SystemTime::now();
-    sleep(STEADY_STATE);
-    requests(agent).filter(|request| (start..start + STEADY_STATE).contains(&request.time)).collect()
-}
-
 /// Each repair is of another object, because repeated repairs of one back off.
 fn median_repair(agent: &Agent, works: u32) -> Result<Figure> {
     let mut times = Vec::new();
@@ -177,15 +148,6 @@ fn median_repair(agent: &Agent, works: u32) -> Result<Figure> {
     Ok(DRIFT_REPAIR.took(times[times.len() / 2]))
 }
 
-fn requests(agent: &Agent) -> impl Iterator<Item = AuditedRequest> {
-    [agent.bootstrap_requests(), agent.hub_requests(), agent.managed_requests()].into_iter().flatten()
-}
-
-/// Heartbeats never stop.
-fn is_real_write(request: &AuditedRequest) -> bool {
-    request.is_write() && request.resource != "leases"
-}
-
-fn count(requests: &[AuditedRequest], wanted: impl Fn(&AuditedRequest) -> bool) -> f64 {
-    requests.iter().filter(|request| wanted(request)).fold(0.0, |count, _| count + 1.0)
+fn requests(agent: &Agent) -> Vec<AuditedRequest> {
+    [agent.bootstrap_requests(), agent.hub_requests(), agent.managed_requests()].concat()
 }

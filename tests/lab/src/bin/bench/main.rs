@@ -1,9 +1,12 @@
 //! Measures a role of deckhand beside the Go program that it replaces. It prints, and asserts nothing.
 
 mod agent;
+mod klusterlet;
+mod limits;
 mod meter;
 mod report;
 mod scenario;
+mod traffic;
 
 use std::path::{Path, PathBuf};
 
@@ -33,17 +36,26 @@ struct Args {
     /// Also run deckhand with ten times the load, and show how its costs grow
     #[arg(long)]
     scale: bool,
+    /// Measure deckhand's agent at its stated limits instead
+    #[arg(long, conflicts_with_all = ["role", "go", "works", "scale"])]
+    limits: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Role {
     Agent,
+    Klusterlet,
 }
 
 fn main() -> Result<()> {
-    let Args { binary, role, go, works, scale } = Args::parse();
+    let Args { binary, role, go, works, scale, limits } = Args::parse();
+    if limits {
+        println!("\n{}", report::limits(&limits::measure(&binary)?));
+        return Ok(());
+    }
     let (Scenario { describe, measure, baseline, baseline_size }, size) = match role {
         Role::Agent => (agent::SCENARIO, works),
+        Role::Klusterlet => (klusterlet::SCENARIO, 1),
     };
     let run = |program: &Path, size| {
         eprintln!("Measuring {} with {}", program.display(), describe(size));

@@ -47,6 +47,10 @@ impl Meter {
         Ok(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
     }
 
+    pub fn anonymous_now(&self) -> Result<f64> {
+        mebibytes(&read(self.pid, "status")?, "RssAnon:")
+    }
+
     pub fn finish(self) -> Result<Peaks> {
         drop(self.stop);
         self.sampler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

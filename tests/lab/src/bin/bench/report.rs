@@ -30,6 +30,16 @@ pub fn growth(size: u32, small: &[Figure], large: &[Figure]) -> String {
     table(["", &size.to_string(), &(size * SCALE).to_string(), "Ratio", "Target"], rows)
 }
 
+/// One row for each load, and one column for each of its four figures.
+pub fn limits(loads: &[(&str, [Figure; 4])]) -> String {
+    let [a, b, c, d] = loads[0].1.map(|figure| figure.metric.name);
+    let rows = loads.iter().map(|(load, figures)| {
+        let [a, b, c, d] = figures.each_ref().map(value);
+        [(*load).to_owned(), a, b, c, d]
+    });
+    table(["", a, b, c, d], rows)
+}
+
 fn ratio(above: &Figure, below: &Figure) -> Option<f64> {
     match (above.reading, below.reading) {
         (Reading::Measured(above), Reading::Measured(below)) if below > 0.0 => Some(above / below),

@@ -8,6 +8,8 @@ use anyhow::Result;
 /// `--scale` multiplies the load by this, and no cost may grow by more.
 pub const SCALE: u32 = 10;
 
+pub const TIME_FOR_REPAIR: Duration = Duration::from_secs(10);
+
 pub struct Scenario {
     /// The load of this size, in words.
     pub describe: fn(u32) -> String,
@@ -80,4 +82,7 @@ pub const PEAK_ANONYMOUS: Metric = Metric::cost("Peak anonymous memory", Unit::M
 pub const CPU_TIME: Metric = Metric::cost("CPU time", Unit::Seconds).at_most(1, 3);
 pub const REQUESTS: Metric = Metric::cost("Requests", Unit::Count);
 pub const TIME_TO_CONVERGE: Metric = Metric::cost("Time to converge", Unit::Seconds).at_most(2, 3);
+pub const STEADY_WRITES: Metric = Metric::new("Steady state: writes", Unit::Count);
+pub const STEADY_LEASE_WRITES: Metric = Metric::new("Steady state: lease writes", Unit::Count);
+pub const STEADY_READS: Metric = Metric::new("Steady state: reads", Unit::Count);
 pub const DRIFT_REPAIR: Metric = Metric::new("Drift repair", Unit::Seconds);

@@ -1,0 +1,48 @@
+//! A change of mode or namespace.
+
+use lab::consistently;
+
+use super::*;
+
+/// ocm#263
+#[test]
+fn a_change_of_mode_leaves_what_a_fresh_install_would() {
+    let operator = shared();
+    let mut installed = Vec::new();
+    for mode in ["Default", "Singleton", "Default", "Singleton"] {
+        install(operator, "modes", mode, &json!({}));
+        installed.push(objects_of(operator.cluster(), "modes"));
+    }
+    assert_eq!((&installed[0], &installed[1]), (&installed[2], &installed[3]));
+    assert!(installed[1].iter().all(|path| !path.contains("registration-sa") && !path.contains("work-agent")));
+    let generations = operator.klusterlet("modes").unwrap()["status"]["generations"].take();
+    assert_eq!(items(&generations).iter().map(|entry| &entry["name"]).collect::<Vec<_>>(), ["modes-agent"]);
+}
+
+#[test]
+fn another_klusterlets_deployment_is_not_taken_for_a_former_one() {
+    let (operator, together) = (shared(), json!({"namespace": namespace_of("twin")}));
+    install(operator, "twin-work", "Singleton", &together);
+    let theirs = agent(operator, "twin", "work-agent");
+    install(operator, "twin", "Singleton", &together);
+    operator.remove_klusterlet("twin");
+    assert_eq!(agent(operator, "twin", "work-agent"), theirs);
+}
+
+/// ocm#442
+#[test]
+fn the_old_namespace_goes_only_once_the_new_one_is_applied() {
+    let (operator, cluster) = (shared(), shared().cluster());
+    install(operator, "mover", "Default", &json!({}));
+    // With no cluster name and no hub secret there, the new namespace cannot be completed.
+    let moved = json!({"namespace": namespace_of("moved"), "clusterName": null});
+    operator.put_klusterlet("mover", &spec("mover", "Default", &moved));
+    operator.wait_condition("mover", "Applied", "False/KlusterletApplyFailed");
+    consistently(A_WHILE, "the old namespace stays", || has_namespace(cluster, &namespace_of("mover")));
+
+    operator.put_secret(&namespace_of("moved"), "hub-kubeconfig-secret", &[("cluster-name", "cluster1")]);
+    operator.wait_applied("mover");
+    eventually("the old namespace is deleted", || !has_namespace(cluster, &namespace_of("mover")));
+    assert!(has_namespace(cluster, &namespace_of("moved")) && has_namespace(cluster, ADDON_NAMESPACE));
+    assert!(cluster.get(&agent_path("mover", "registration-agent")).is_none());
+}

@@ -1,0 +1,9 @@
+//! The image, the chart and the kustomize bases on a real kubelet and containerd. Run it with `make node-test`.
+
+// Lets clippy see the helpers as test code.
+#![cfg(test)]
+
+mod node;
+mod ocm;
+mod packaging;
+mod static_pod;
