@@ -114,14 +114,15 @@ fn replicas(pass: &Pass<'_>) -> Result<i32> {
 /// server is first asked whether it would take the new Deployments.
 async fn rehearse_move(pass: &Pass<'_>, settings: &Settings<'_>) -> Result<(), Failure> {
     let running = &pass.status.generations;
+    let Some(namespace) = running.first().map(|deployment| &deployment.object.namespace) else { return Ok(()) };
     for &part in pass.layout.parts {
         let related = pass.layout.deployment(part).related();
-        if running.is_empty() || running.iter().any(|deployment| deployment.object == related) {
+        if running.iter().any(|deployment| deployment.object == related) {
             continue;
         }
         let mut trial = deployment::of(settings, &Run { part, replicas: 1, cluster_name: String::new() }).manifest;
         trial["metadata"] = json!({ "generateName": "trial-" });
-        let path = DEPLOYMENT.resource().collection(&pass.operator.process.home).query("dryRun", "All");
+        let path = DEPLOYMENT.resource().collection(namespace).query("dryRun", "All");
         if let Err(error) = pass.own.client.create(&path, &trial).await
             && let invalid @ Failure::Invalid(_) = blame(error.into())
         {

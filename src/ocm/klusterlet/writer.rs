@@ -27,6 +27,7 @@ pub struct Writer {
 struct Written {
     manifest: u64,
     last: LastWrite,
+    uid: String,
     version: String,
     at: Instant,
     /// How often in a row this same manifest had to be written again.
@@ -55,7 +56,12 @@ impl Writer {
     ) -> Result<Outcome> {
         let key = (cluster.is_own(), wanted.id.clone());
         let before = self.written.get(&key);
-        let last = before.map_or(LastWrite { generation, spec: None }, |written| written.last);
+        let last = match (before, &live) {
+            // Someone has put another in its place, whose generations count from one again.
+            (Some(written), Some(live)) if live["metadata"]["uid"] != written.uid => LastWrite::default(),
+            (Some(written), _) => written.last,
+            (None, _) => LastWrite { generation, spec: None },
+        };
         let change = plan::change(wanted, live.as_ref(), last).with_context(|| wanted.id.to_string())?;
         let Some(change) = change else { return Ok(live.map_or(Outcome::Held, Outcome::InPlace)) };
 
@@ -71,8 +77,9 @@ impl Writer {
         let object = cluster.carry_out(&wanted.id, &change, live.as_ref()).await?;
         let spec = Some(fingerprint(&wanted.manifest["spec"]));
         let last = LastWrite { generation: object["metadata"]["generation"].as_i64(), spec };
-        let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
-        self.written.insert(key, Written { manifest, last, version, at: Instant::now(), repairs });
+        let [uid, version] =
+            ["uid", "resourceVersion"].map(|field| object["metadata"][field].as_str().unwrap_or_default().into());
+        self.written.insert(key, Written { manifest, last, uid, version, at: Instant::now(), repairs });
         Ok(Outcome::Written { object, created: live.is_none(), repairs })
     }
 
