@@ -62,8 +62,14 @@ fn wait_healthy(klusterlet: &str, namespace: &str, pods: usize) {
     });
 }
 
+/// One after the other, because both install the agent's CRDs.
 #[test]
-fn the_charts_operator_runs_agents_that_join_and_apply_work_in_each_mode() {
+fn the_chart_brings_a_working_agent_alone_and_through_the_operator() {
+    an_agent_joins_alone_and_its_workloads_outlive_the_release();
+    the_operator_runs_agents_in_each_mode();
+}
+
+fn the_operator_runs_agents_in_each_mode() {
     let namespace = "open-cluster-management-agent";
     NODE.restrict("operator");
     NODE.helm("operator", &["role=klusterlet"]);
@@ -106,8 +112,7 @@ fn the_charts_operator_runs_agents_that_join_and_apply_work_in_each_mode() {
     assert_eq!(NODE.pods("operator").iter().map(restarts).collect::<Vec<_>>(), [0]);
 }
 
-#[test]
-fn the_charts_agent_joins_without_an_operator_and_its_workloads_outlive_the_release() {
+fn an_agent_joins_alone_and_its_workloads_outlive_the_release() {
     NODE.restrict("alone");
     let view = invite("alone", "alone");
     NODE.helm("alone", &["role=agent", "agent.clusterName=alone"]);
