@@ -1,6 +1,6 @@
-# deckhand is static and needs nothing from the base, so BASE=scratch works. The default has glibc for the sake of
-# awsirsa pods, which run the AWS CLI inside this image.
-ARG BASE=gcr.io/distroless/base-debian12:nonroot
+# deckhand is static and needs nothing from the base, so BASE=scratch works. The default has glibc and zlib for
+# the sake of awsirsa pods, which run the AWS CLI inside this image.
+ARG BASE=debian:12-slim
 # FILES=prebuilt takes dist/rootfs from `make rootfs`, in place of compiling here.
 ARG FILES=compiled
 
