@@ -1,4 +1,6 @@
 //! Klusterlet: what the operator is asked to run, and what it reports.
+//!
+//! Even fields that the schema requires have a default here, since an object may be older than its CRD.
 
 use std::collections::BTreeMap;
 
@@ -86,8 +88,9 @@ pub struct DeployOption {
     pub mode: String,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
 pub struct ServerUrl {
     /// An https URL.
     pub url: String,
@@ -97,7 +100,9 @@ pub struct ServerUrl {
     pub ca_bundle: String,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(default)]
+#[schemars(!default)]
 pub struct HostAlias {
     /// The hub's IPv4 address.
     #[schemars(pattern(IPV4))]
@@ -164,7 +169,9 @@ pub struct Resources {
     pub claims: Vec<ResourceClaim>,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default)]
+#[schemars(!default)]
 pub struct ResourceClaim {
     /// The claim's name in the pod.
     pub name: String,
@@ -202,7 +209,9 @@ pub struct RegistrationConfiguration {
     pub cluster_claim_configuration: Option<ClaimConfiguration>,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(default)]
+#[schemars(!default)]
 pub struct FeatureGate {
     /// The gate's name.
     pub feature: String,
@@ -212,8 +221,9 @@ pub struct FeatureGate {
     pub mode: String,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
 pub struct BootstrapKubeConfigs {
     /// LocalSecrets takes them from localSecretsConfig.
     #[serde(rename = "type")]
@@ -223,8 +233,9 @@ pub struct BootstrapKubeConfigs {
     pub local_secrets_config: Option<LocalSecrets>,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
 pub struct LocalSecrets {
     /// One for each hub, the preferred first.
     pub kube_config_secrets: Vec<SecretName>,
@@ -234,14 +245,17 @@ pub struct LocalSecrets {
     pub hub_connection_timeout_seconds: i32,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(default)]
+#[schemars(!default)]
 pub struct SecretName {
     /// A Secret with the key kubeconfig.
     pub name: String,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
 pub struct RegistrationDriver {
     /// A signed certificate, an AWS role, or a gRPC server.
     #[schemars(extend("default" = "csr", "enum" = ["csr", "awsirsa", "grpc"]))]
@@ -250,8 +264,9 @@ pub struct RegistrationDriver {
     pub aws_irsa: Option<AwsIrsa>,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
 pub struct AwsIrsa {
     /// The hub's EKS cluster.
     #[schemars(length(min = 1), pattern(EKS_CLUSTER))]
@@ -278,8 +293,9 @@ pub struct AddOnToken {
     pub expiration_seconds: i64,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
 pub struct ClaimConfiguration {
     /// How many claims are reported, apart from reserved ones.
     #[schemars(extend("default" = 20))]
@@ -334,8 +350,9 @@ pub struct KlusterletStatus {
     pub related_resources: Vec<Related>,
 }
 
-#[derive(Clone, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(!default)]
 pub struct Generation {
     #[serde(flatten)]
     pub object: Related,
@@ -343,7 +360,9 @@ pub struct Generation {
     pub last_generation: i64,
 }
 
-#[derive(Clone, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(default)]
+#[schemars(!default)]
 pub struct Related {
     /// The API group; empty for the core one.
     pub group: String,

@@ -51,7 +51,7 @@ pub async fn run(operator: &Operator) {
         let source = own.get(&CONFIG_MAP.named(home, tls_profile::NAME)).await?;
         let wanted = source.map(|source| profile.clone().wanted(&unlabelled, json!({ "data": source["data"] })));
         first.and(copy(&own, &mut writer, &profile, wanted).await)?;
-        Ok(writer.take_shortest_hold().or(Some(RESYNC)))
+        Ok(writer.take_holds().or(Some(RESYNC)))
     };
     let wake = |name: &str| {
         if !name.is_empty() {

@@ -12,7 +12,7 @@ use super::{
     hosted,
     layout::{ADDON_NAMESPACE, HUB_SECRET, NAMESPACE_LABEL, Part},
     live::Cluster,
-    object::{ACCOUNT, DEPLOYMENT, Id, NAMESPACE, OWNER_LABEL, SECRET, Wanted, is_deleting, label},
+    object::{ACCOUNT, DEPLOYMENT, Id, NAMESPACE, OWNER_LABEL, ROLE, ROLE_BINDING, SECRET, Wanted, is_deleting, label},
     pass::{FINALIZER, HOSTED_FINALIZER, Pass},
     plan::{Change, MATCHED_RELEASE, VERSION_ANNOTATION, release},
     sharing,
@@ -34,7 +34,6 @@ use crate::{
 /// Since when a hosted Klusterlet's managed cluster has been out of reach.
 const UNREACHABLE_SINCE: &str = "operator.open-cluster-management.io/managed-resources-eviction-timestamp";
 const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_mins(5);
-const REDIAL_AFTER: Duration = Duration::from_secs(10);
 
 pub async fn run(pass: &mut Pass<'_>) -> Result<Option<Duration>> {
     let (layout, own, meta) = (pass.layout, pass.own.clone(), pass.klusterlet.meta().clone());
@@ -52,10 +51,12 @@ pub async fn run(pass: &mut Pass<'_>) -> Result<Option<Duration>> {
     } else if meta.has_finalizer(HOSTED_FINALIZER) {
         let external = hosted::connect(pass).await?;
         pass.write_status().await?;
-        let Some(managed) = external.as_ref().map(hosted::External::cluster) else { return Ok(None) };
+        let Some(managed) = external.as_ref().map(hosted::External::cluster) else {
+            return Ok(Some(hosted::REDIAL_AFTER));
+        };
         match reach(pass, &managed).await? {
             Reach::Answers => Some(managed),
-            Reach::Silent => return Ok(Some(REDIAL_AFTER)),
+            Reach::Silent => return Ok(Some(hosted::REDIAL_AFTER)),
             Reach::GivenUp => None,
         }
     } else {
@@ -66,6 +67,7 @@ pub async fn run(pass: &mut Pass<'_>) -> Result<Option<Duration>> {
         release_definitions(managed).await?;
         release_applied_works(managed, &meta.uid).await?;
         delete_all(pass, managed, access::on_managed_cluster(layout, None)).await?;
+        former_access(pass, managed).await?;
     }
     delete_all(pass, &own, access::on_own_cluster(layout)).await?;
     let is_shared = sharing::is_used_by_another(pass, &own, &layout.agent_namespace).await?;
@@ -106,6 +108,21 @@ pub async fn former_agents(pass: &mut Pass<'_>, managed: &Cluster<'_>) -> Result
         }
         delete_ours(pass, &own, &SECRET.named(&id.namespace, part.managed_secret())).await?;
         delete(pass, &own, &id, &live).await?;
+    }
+    former_access(pass, managed).await
+}
+
+/// What the status lists in a namespace that we have left. It may be another Klusterlet's, and so outlast us.
+async fn former_access(pass: &mut Pass<'_>, managed: &Cluster<'_>) -> Result<()> {
+    let (klusterlet, layout, own) = (pass.klusterlet.clone(), pass.layout, pass.own.clone());
+    let present = [&*layout.namespace, &layout.agent_namespace, "kube-system"];
+    for left in klusterlet.status.related_resources.iter().filter(|listed| !present.contains(&&*listed.namespace)) {
+        for (kind, cluster) in [(ACCOUNT, managed), (ROLE_BINDING, &own), (ROLE, &own)] {
+            let id = kind.named(&left.namespace, &left.name);
+            if id.related() == *left {
+                delete_ours(pass, cluster, &id).await?;
+            }
+        }
     }
     Ok(())
 }
@@ -169,7 +186,20 @@ async fn vacate(pass: &mut Pass<'_>, managed: &Cluster<'_>, namespace: &str) -> 
     if sharing::is_used_by_another(pass, managed, namespace).await? {
         return Ok(());
     }
+    // Some distributions run the operator beside the agent, and count on its going with the last Klusterlet.
+    let is_last =
+        pass.klusterlet.meta().is_deleting() && pass.operator.klusterlets.all().is_some_and(|all| all.len() == 1);
+    if managed.is_own() && namespace == pass.operator.process.home && !is_last {
+        return disown_namespace(managed, namespace).await;
+    }
     delete_namespace(pass, managed, namespace).await
+}
+
+async fn disown_namespace(cluster: &Cluster<'_>, name: &str) -> Result<()> {
+    let id = NAMESPACE.named("", name);
+    let Some(mut live) = cluster.fetch(&id).await? else { return Ok(()) };
+    patch::apply(&mut live, &json!({ "metadata": { "labels": { OWNER_LABEL: null, NAMESPACE_LABEL: null } } }));
+    cluster.carry_out(&id, &Change::Update(live), None).await.map(drop)
 }
 
 /// A namespace that no Klusterlet was ever applied to is its maker's.
@@ -260,8 +290,11 @@ async fn delete_ours(pass: &mut Pass<'_>, cluster: &Cluster<'_>, id: &Id) -> Res
 }
 
 /// Our names can be another's too: `a-work-agent` is also the singleton of a Klusterlet called `a-work`.
+/// An object with no label is ours only where this Klusterlet has been applied.
 fn is_ours(pass: &Pass<'_>, live: &Value) -> bool {
-    label(live, OWNER_LABEL).is_none_or(|owner| owner == pass.layout.name)
+    let namespace = live["metadata"]["namespace"].as_str().unwrap_or_default();
+    let was_applied = || pass.klusterlet.status.related_resources.iter().any(|listed| listed.namespace == namespace);
+    label(live, OWNER_LABEL).map_or_else(was_applied, |owner| owner == pass.layout.name)
 }
 
 pub async fn delete(pass: &mut Pass<'_>, cluster: &Cluster<'_>, id: &Id, live: &Value) -> Result<()> {

@@ -1,6 +1,6 @@
 //! A hosted Klusterlet's managed cluster: the operator's way there, and the narrower credentials for its agents.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
@@ -21,6 +21,8 @@ use crate::runtime::{
     secret::{self, Data, Secret},
 };
 
+/// A kubeconfig may start to work with no change to its Secret: it can name files, or a plugin.
+pub const REDIAL_AFTER: Duration = Duration::from_secs(10);
 const TOKEN_LIFETIME: SignedDuration = SignedDuration::from_hours(8640);
 const RENEW_WITHIN: SignedDuration = SignedDuration::from_hours(8640 / 5);
 

@@ -17,7 +17,7 @@ use super::{
         network,
         settings::Settings,
     },
-    writer::Outcome,
+    writer::{Outcome, REPEATED},
 };
 use crate::{
     ocm::{
@@ -32,7 +32,7 @@ pub const APPLY_FAILED: &str = "KlusterletApplyFailed";
 pub enum Failure {
     /// Only an edit helps. Nothing that runs has been touched.
     Invalid(Error),
-    /// The work half waits to learn the cluster's name.
+    /// For the cluster's name, or for the time of the next repair.
     Waiting(Error),
     /// There is no usable kubeconfig for the managed cluster, as `ReadyToApply` says.
     NotReady,
@@ -94,7 +94,10 @@ pub async fn run<'a>(pass: &mut Pass<'a>) -> Result<Cluster<'a>, Failure> {
     let generations = deployments(pass, &settings, replicas).await?;
     cleanup::former_agents(pass, &managed).await?;
     status::note_inventory(pass, related, generations);
-    Ok(managed)
+    match pass.writer.neglected() {
+        Some(id) => Err(Failure::Waiting(anyhow!("another writer keeps changing {id}, so its next repair waits"))),
+        None => Ok(managed),
+    }
 }
 
 fn replicas(pass: &Pass<'_>) -> Result<i32> {
@@ -217,7 +220,7 @@ async fn put(pass: &mut Pass<'_>, cluster: &Cluster<'_>, mut wanted: Wanted) -> 
         Outcome::InPlace(object) => Ok(Some(object)),
         Outcome::Held => Ok(None),
         Outcome::Written { object, created, repairs } => {
-            if repairs >= 3 {
+            if repairs >= REPEATED {
                 let note = format!("Another writer keeps changing {}, so repairs are slowing down.", wanted.id);
                 pass.record(Severity::Warning, "RepeatedDrift", note);
             } else if wanted.id.kind == DEPLOYMENT {

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use serde_json::Value;
 
 use super::{
-    Operator, RESYNC, cleanup, install,
+    Operator, RESYNC, cleanup, hosted, install,
     layout::Layout,
     live::{Cluster, Reader},
     status,
@@ -77,7 +77,7 @@ pub async fn run(operator: &Operator, name: Key) -> Result<Option<Duration>> {
         writer: &mut memory.writer,
     };
     let outcome = if meta.is_deleting() { cleanup::run(&mut pass).await } else { pass.install().await };
-    let held = memory.writer.take_shortest_hold();
+    let held = memory.writer.take_holds();
     operator.memories.lock().insert(name, memory);
     outcome.map(|again| again.into_iter().chain(held).min())
 }
@@ -93,8 +93,9 @@ impl Pass<'_> {
         match outcome {
             Ok(managed) => cleanup::former_namespaces(self, &managed).await?,
             Err(install::Failure::Failed { error, .. }) => return Err(error),
+            Err(install::Failure::NotReady) => return Ok(Some(hosted::REDIAL_AFTER)),
             // A watch brings the edit, or the Secret, that it takes.
-            Err(install::Failure::Invalid(_) | install::Failure::Waiting(_) | install::Failure::NotReady) => {}
+            Err(install::Failure::Invalid(_) | install::Failure::Waiting(_)) => {}
         }
         Ok(Some(RESYNC))
     }

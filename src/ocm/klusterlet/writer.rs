@@ -17,11 +17,16 @@ use crate::runtime::digest::fingerprint;
 /// Before each repair in a row, in seconds. The last is the Go operator's pace.
 const PAUSES: [u64; 7] = [0, 0, 1, 5, 15, 60, 300];
 
+/// So many repairs in a row are no accident.
+pub const REPEATED: usize = 3;
+
 #[derive(Default)]
 pub struct Writer {
     /// A hosted Klusterlet may use one name on both clusters, so the key also says whether it is our own.
     written: HashMap<(bool, Id), Written>,
     shortest_hold: Option<Duration>,
+    /// An object whose repair is held back for long enough to matter.
+    neglected: Option<Id>,
 }
 
 struct Written {
@@ -71,6 +76,9 @@ impl Writer {
         let pause = Duration::from_secs(PAUSES[repairs.min(PAUSES.len() - 1)]);
         if let Some(left) = undone.and_then(|written| pause.checked_sub(written.at.elapsed())) {
             self.shortest_hold = Some(self.shortest_hold.map_or(left, |shortest| shortest.min(left)));
+            if repairs > REPEATED {
+                self.neglected = Some(wanted.id.clone());
+            }
             return Ok(Outcome::Held);
         }
 
@@ -94,8 +102,13 @@ impl Writer {
         self.written.remove(&(cluster.is_own(), id.clone()));
     }
 
-    /// When the first of the repairs that were held back falls due.
-    pub fn take_shortest_hold(&mut self) -> Option<Duration> {
+    pub fn neglected(&self) -> Option<&Id> {
+        self.neglected.as_ref()
+    }
+
+    /// Ends a pass, and says when the first of the repairs that it held back falls due.
+    pub fn take_holds(&mut self) -> Option<Duration> {
+        self.neglected = None;
         self.shortest_hold.take()
     }
 }

@@ -64,6 +64,8 @@ fn repairs_slow_down_against_a_writer_that_keeps_undoing_them() {
     }
     scale();
     consistently(A_WHILE, "the fifth repair waits", || replicas() == 7);
+    let held = operator.wait_condition("fight", "Applied", "False/KlusterletApplyFailed");
+    assert!(text(&held["message"]).contains("fight-agent"), "{held}");
     eventually("an Event says so", || {
         let events = cluster.list("/apis/events.k8s.io/v1/events");
         events.iter().any(|event| event["reason"] == "RepeatedDrift" && event["regarding"]["name"] == "fight")

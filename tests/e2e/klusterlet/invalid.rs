@@ -63,12 +63,31 @@ fn an_unknown_gate_is_reported_and_the_rest_goes_ahead() {
 }
 
 #[test]
-fn one_that_was_never_applied_goes_without_taking_a_namespace_that_it_did_not_make() {
+fn one_that_was_never_applied_goes_without_taking_what_it_did_not_make() {
     let (operator, name) = (shared(), "n".repeat(64));
-    operator.put_secret(&namespace_of("theirs"), "precious", &[("a", "b")]);
+    operator.put_secret(&namespace_of("theirs"), "hub-kubeconfig-secret", &[("a", "b")]);
     operator.put_klusterlet(&name, &spec("theirs", "Singleton", &json!({})));
     let refused = operator.wait_condition(&name, "Applied", "False/KlusterletApplyFailed");
     assert!(text(&refused["message"]).starts_with("metadata.name"), "{refused}");
     operator.remove_klusterlet(&name);
     assert!(has_namespace(operator.cluster(), &namespace_of("theirs")));
+    assert!(operator.cluster().get(&core_path(&namespace_of("theirs"), "secrets", "hub-kubeconfig-secret")).is_some());
+}
+
+#[test]
+fn one_that_was_stored_under_a_laxer_schema_is_still_reconciled() {
+    let mut operator = Operator::new(BINARY).unwrap();
+    let path =
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/klusterlets.operator.open-cluster-management.io";
+    let mut versions = operator.cluster().get(path).unwrap()["spec"]["versions"].take();
+    versions[0]["schema"]["openAPIV3Schema"]["properties"]["spec"] =
+        json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    operator.cluster().patch(path, &json!({"spec": {"versions": versions}}));
+    let registration = json!({"bootstrapKubeConfigs": {"localSecretsConfig": {}}, "registrationDriver": {}});
+    let mut klusterlet = operator.put_klusterlet("old", &spec("old", "Singleton", &json!({})));
+    klusterlet["spec"]["registrationConfiguration"] = registration;
+    eventually("the laxer schema is served", || {
+        operator.cluster().api().replace(&Operator::klusterlet_path("old"), &klusterlet).ok()
+    });
+    operator.start().wait_applied("old");
 }

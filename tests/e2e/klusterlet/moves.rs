@@ -46,3 +46,25 @@ fn the_old_namespace_goes_only_once_the_new_one_is_applied() {
     assert!(has_namespace(cluster, &namespace_of("moved")) && has_namespace(cluster, ADDON_NAMESPACE));
     assert!(cluster.get(&agent_path("mover", "registration-agent")).is_none());
 }
+
+#[test]
+fn one_that_moves_out_of_a_shared_namespace_leaves_nothing_that_would_keep_it() {
+    let (operator, cluster) = (shared(), shared().cluster());
+    install(operator, "landlord", "Singleton", &json!({}));
+    install(operator, "lodger", "Singleton", &json!({"namespace": namespace_of("landlord")}));
+    install(operator, "lodger", "Singleton", &json!({}));
+    assert!(objects_of(cluster, "lodger").iter().all(|object| !object.contains("landlord")));
+    assert!(has_namespace(cluster, &namespace_of("landlord")));
+    operator.remove_klusterlet("landlord");
+    assert!(!has_namespace(cluster, &namespace_of("landlord")));
+}
+
+#[test]
+fn the_operator_does_not_delete_its_own_namespace_after_a_move() {
+    let (mut operator, home) = (Operator::new(BINARY).unwrap(), namespace_of("home"));
+    operator.live_in(&home).start();
+    install(&operator, "home", "Singleton", &json!({}));
+    install(&operator, "home", "Singleton", &json!({"namespace": namespace_of("away")}));
+    operator.remove_klusterlet("home");
+    assert!(has_namespace(operator.cluster(), &home) && !has_namespace(operator.cluster(), ADDON_NAMESPACE));
+}

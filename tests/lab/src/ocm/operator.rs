@@ -51,6 +51,13 @@ impl Operator {
         self
     }
 
+    /// Makes the operator believe that its pod is in this namespace.
+    #[track_caller]
+    pub fn live_in(&mut self, namespace: &str) -> &mut Self {
+        must(self.sandbox.write("namespace", namespace));
+        self
+    }
+
     pub fn binary(&mut self, binary: impl AsRef<Path>) -> &mut Self {
         binary.as_ref().clone_into(&mut self.binary);
         self
@@ -59,6 +66,7 @@ impl Operator {
     #[track_caller]
     pub fn start(&mut self) -> &mut Self {
         let mut command = must(self.sandbox.command(&self.binary));
+        command.env("DECKHAND_SERVICE_ACCOUNT_DIR", self.sandbox.dir());
         self.process = Some(must(self.sandbox.spawn(LOG, command.arg("klusterlet").args(&self.flags))));
         self
     }
