@@ -50,6 +50,7 @@ fn ten_old_csrs_block_joining_until_one_goes() {
     wait_metric(agent.wait_joined(), "deckhand_certificate_requests_held{reason=\"blocked\"} 0");
 }
 
+/// ocm#853
 #[test]
 fn an_add_on_reinstalled_ten_times_says_that_it_is_blocked_and_resumes_unaided() {
     let mut agent = recording_agent();

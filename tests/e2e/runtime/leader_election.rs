@@ -51,6 +51,7 @@ fn a_standby_is_healthy_does_nothing_and_takes_over_at_sigterm() {
     assert_eq!(lease(&agent)["leaseTransitions"], 1);
 }
 
+/// community#111
 #[test]
 fn every_orderly_exit_releases_the_lease() {
     let exits: [fn(&mut Agent); 4] = [

@@ -28,6 +28,7 @@ fn the_agent_itself_deletes_every_object_before_the_work_goes() {
     );
 }
 
+/// ocm#379
 #[test]
 fn a_work_deleted_right_after_it_was_created_leaves_nothing() {
     let agent = joined();

@@ -141,6 +141,7 @@ fn aggregated_rules_and_an_injected_ca_survive_an_update() {
     assert!(agent.live(&role)["rules"][0].is_object());
 }
 
+/// ocm#118
 #[test]
 fn a_job_that_has_changed_stays_applied_and_is_not_written_again() {
     let mut agent = joined();

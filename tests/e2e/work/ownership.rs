@@ -86,6 +86,7 @@ fn a_dropped_manifest_is_deleted_and_stays_listed_until_it_is_gone() {
     assert_eq!((agent.live(&kept), agent.find(&agent.settings("plain", ""))), (before, None));
 }
 
+/// ocm#632
 #[test]
 fn a_manifest_dropped_right_after_the_work_was_created_leaves_nothing() {
     let agent = joined();

@@ -91,14 +91,16 @@ fn server_side_apply_keeps_the_fields_of_others_and_drops_its_own() {
 }
 
 #[test]
-fn a_server_side_conflict_fails_once_and_force_settles_it() {
+fn a_server_side_conflict_is_not_hammered_and_force_settles_it() {
     let agent = joined();
     let settings = agent.settings("settings", "ours");
     let theirs = agent.managed().apply_as("rival", &agent.settings("settings", "theirs"));
     let work = agent.send("app", &spec_under(&json!({ "type": "ServerSideApply" }), &[&settings]), "False");
     assert!(text(&verdict(&work, 0, "Applied")["message"]).contains("conflict with \"rival\""), "{work:#}");
     agent.assert_untouched(&[theirs]);
-    assert_eq!(agent.writes().iter().filter(|write| write.resource == "configmaps").count(), 1);
+    // A try that comes before the watch has shown the object is followed by one more.
+    let tries = agent.writes().iter().filter(|write| write.resource == "configmaps").count();
+    assert!((1..=2).contains(&tries), "{tries}");
 
     let forced = json!({ "type": "ServerSideApply", "serverSideApply": { "force": true } });
     agent.deliver("app", &spec_under(&forced, &[&settings]));
@@ -118,6 +120,7 @@ fn a_label_on_the_work_has_a_conflict_tried_again() {
     agent.wait_work_condition("app", "Applied", "True");
 }
 
+/// ocm#586
 #[test]
 fn after_a_switch_to_server_side_apply_the_only_manager_is_work_agent() {
     let agent = joined();
