@@ -13,8 +13,9 @@ ALIASES := registration-operator registration work usr/local/bin/node-servant
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
 
+# There are no examples. Asking for them selects the features that the tests use, so that the two share one build.
 build: ## Build the debug binary and the lab's programs
-	cargo build --locked --workspace --bins
+	cargo build --locked --workspace --bins --examples
 
 # The tests mostly wait, so more of them run at once than a small machine has cores.
 test: ## Run the unit tests, and the binary against real API servers
