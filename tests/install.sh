@@ -16,5 +16,6 @@ check() {
 
 check git --git "file://$PWD" --rev "$(git rev-parse HEAD)" deckhand
 cargo package --locked --allow-dirty --no-verify --package deckhand --target-dir "$scratch"
-tar -xzf "$scratch"/package/deckhand-*.crate -C "$scratch"
+# With the archive's old dates, cargo would take an earlier build for this one.
+tar --touch -xzf "$scratch"/package/deckhand-*.crate -C "$scratch"
 check crate --path "$scratch"/deckhand-*/

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 
 use lab::object::text;
@@ -31,7 +31,9 @@ fn ctrl_c_in_the_middle_leaves_no_server_and_no_file() {
     let never_joins = folder.path().join("agent");
     fs::write(&never_joins, "#!/bin/sh\nexec sleep 600\n").unwrap();
     fs::set_permissions(&never_joins, fs::Permissions::from_mode(0o755)).unwrap();
-    let mut command = Command::new(DEMO);
+    // A test run in the background inherits, and would pass on, a SIGINT that is ignored.
+    let mut command = Command::new("env");
+    command.args(["--default-signal=INT", DEMO]);
     command.arg("--binary").arg(never_joins).env("TMPDIR", scratch.path()).stdout(Stdio::piped()).process_group(0);
     let mut demo = command.spawn().unwrap();
     assert!(BufReader::new(demo.stdout.take().unwrap()).lines().any(|line| line.unwrap().contains("Joining")));
@@ -45,7 +47,7 @@ fn ctrl_c_in_the_middle_leaves_no_server_and_no_file() {
 
     // A terminal signals the whole foreground group.
     kill_process_group(Pid::from_child(&demo), Signal::INT).unwrap();
-    assert!(!demo.wait().unwrap().success());
+    assert_eq!(demo.wait().unwrap().signal(), Some(Signal::INT.as_raw()));
     eventually("the servers are gone", || servers.iter().all(|server| TcpStream::connect(server).is_err()));
     eventually("the files are gone", || sandboxes().next().is_none());
 }
