@@ -63,7 +63,7 @@ pub fn respell(tree: &Command, arguments: Vec<OsString>) -> Vec<OsString> {
     respelled
 }
 
-fn known_flag<'a>(command: &'a Command, text: &'a str) -> Option<(&'a Arg, String, Option<&'a str>)> {
+pub fn known_flag<'a>(command: &'a Command, text: &'a str) -> Option<(&'a Arg, String, Option<&'a str>)> {
     let text = text.strip_prefix("--").or_else(|| text.strip_prefix('-'))?;
     let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
     let name = name.replace('_', "-");
@@ -120,5 +120,10 @@ mod tests {
         for line in ["--dry-run=yes", "--the-name", "--dry", "--dry-run false"] {
             assert!(parse(line).is_err(), "{line}");
         }
+    }
+
+    #[test]
+    fn fuzz_a_command_line_is_read_or_refused() {
+        crate::fuzz::texts(&["-dry_run=false --the_name x", "--dry-run -old-name=a=b -- -x"], |line| drop(parse(line)));
     }
 }

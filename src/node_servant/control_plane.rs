@@ -16,15 +16,17 @@ use super::{
     hazards, plan,
     pod::Pod,
 };
+use crate::plan::{Cause, Change, Report, diff};
 
-const MANIFEST: &str = "kube-apiserver.yaml";
+pub const MANIFEST: &str = "kube-apiserver.yaml";
 /// Beside the manifest, it outlives a Job and a reboot. The dot hides it from the kubelet.
-const BACKUP: &str = ".kube-apiserver.yaml.orig";
+pub const BACKUP: &str = ".kube-apiserver.yaml.orig";
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
     Write,
     DryRun,
+    Plan(&'a Report),
 }
 
 /// What a restore does with a manifest that someone has changed since the conversion.
@@ -34,22 +36,24 @@ pub enum IfChanged {
     Discard,
 }
 
-pub struct Folder {
+pub struct Folder<'a> {
     path: PathBuf,
     manifest: PathBuf,
     backup: PathBuf,
-    mode: Mode,
+    mode: Mode<'a>,
     _lock: File,
 }
 
-impl Folder {
-    /// Waits for any other run on this folder to end, so that manifest and backup change as a pair.
-    pub fn open(path: PathBuf, mode: Mode) -> Result<Self> {
+impl<'a> Folder<'a> {
+    /// Waits for any other run on this folder to end, so that manifest and backup change as a pair. A plan waits for nobody.
+    pub fn open(path: PathBuf, mode: Mode<'a>) -> Result<Self> {
         let manifest = path.join(MANIFEST);
         let unusable = || format!("cannot look for {}: check --pod-manifests-path", manifest.display());
         // With the trailing dot, anything but a folder fails to open.
         let lock = File::open(path.join(".")).with_context(unusable)?;
-        if let Err(error) = lock.lock() {
+        if !matches!(mode, Mode::Plan(_))
+            && let Err(error) = lock.lock()
+        {
             // NFS cannot lock a folder. The check before the swap still notices another writer.
             debug!(%error, "cannot lock the manifests folder");
         }
@@ -82,8 +86,8 @@ impl Folder {
                  add the host to spec.hostAliases, or go back with --restore"
             );
         }
-        if self.mode == Mode::DryRun {
-            return self.print_diff(text, &converted);
+        if !self.admits(text, &converted)? {
+            return Ok(());
         }
 
         ensure!(
@@ -121,8 +125,8 @@ impl Folder {
              see what would be lost with --restore --force --dry-run, then edit by hand or use --restore --force",
             self.backup.display()
         );
-        if self.mode == Mode::DryRun {
-            return self.print_diff(&String::from_utf8_lossy(current.bytes()), original);
+        if !self.admits(&String::from_utf8_lossy(current.bytes()), original)? {
+            return Ok(());
         }
 
         current.replace_with(current.stage_replacement(backup.bytes())?)?;
@@ -139,10 +143,31 @@ impl Folder {
         }
     }
 
+    /// Says whether to write the edit, and shows it if not.
+    fn admits(&self, old: &str, new: &str) -> Result<bool> {
+        match self.mode {
+            Mode::Write => return Ok(true),
+            Mode::DryRun => self.print_diff(old, new)?,
+            Mode::Plan(report) => {
+                report.change(&Cause::new("File", self.manifest.to_string_lossy()), change(old, new)?);
+            }
+        }
+        Ok(false)
+    }
+
     fn print_diff(&self, old: &str, new: &str) -> Result<()> {
         let name = self.manifest.to_string_lossy();
         // Past the time limit the diff is still right, only longer.
         let diff = TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(old, new);
         write!(io::stdout(), "{}", diff.unified_diff().header(&name, &name)).context("cannot print the diff")
     }
+}
+
+/// The kubelet restarts the pod if what the file says has changed, and not for its comments or layout.
+fn change(old: &str, new: &str) -> Result<Change> {
+    let pod = Pod::parse(new)?;
+    // A forced restore may replace a file that no longer parses.
+    let fields = diff::fields(&Pod::parse(old).map(|old| old.root.data()).unwrap_or_default(), &pod.root.data());
+    let name = pod.identity().map(|(namespace, name)| format!("{namespace}/{name}")).unwrap_or_default();
+    Ok(Change { interrupts_traffic: !fields.is_empty(), fields, ..Change::update("static Pod", name) })
 }

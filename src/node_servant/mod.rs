@@ -3,6 +3,7 @@
 //! It reads the kubelet's manifests folder, writes `kube-apiserver.yaml` and its backup, and opens no socket.
 
 mod control_plane;
+pub mod doctor;
 mod file;
 mod hazards;
 mod plan;
@@ -15,7 +16,8 @@ use std::{ffi::OsString, path::PathBuf};
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 
-use control_plane::{Folder, IfChanged, Mode};
+use self::control_plane::{Folder, IfChanged, Mode};
+use crate::plan::Report;
 
 #[derive(Args)]
 pub struct Flags {
@@ -80,28 +82,42 @@ struct Unbuilt {
 }
 
 pub fn run(flags: Flags) -> Result<()> {
+    dispatch(flags, None)
+}
+
+pub fn plan(flags: Flags, report: &Report) -> Result<()> {
+    dispatch(flags, Some(report))
+}
+
+fn dispatch(flags: Flags, report: Option<&Report>) -> Result<()> {
     let Flags { kubeconfig, command } = flags;
     if kubeconfig.is_some_and(|path| !path.is_empty()) {
         tracing::info!(flag = "--kubeconfig", "flag has no effect");
     }
     match command {
-        Command::Config(Config::ControlPlane(flags)) => configure(flags),
+        Command::Config(Config::ControlPlane(flags)) => configure(flags, report),
         Command::Convert(_) => refuse("convert"),
         Command::Revert(_) => refuse("revert"),
         Command::StaticPodUpgrade(_) => refuse("static-pod-upgrade"),
     }
 }
 
-fn configure(flags: ControlPlane) -> Result<()> {
+fn configure(flags: ControlPlane, report: Option<&Report>) -> Result<()> {
     let ControlPlane { pod_manifests_path, run_mode, dry_run, restore, force } = flags;
-    if run_mode != "pod" {
-        bail!("--run-mode={run_mode} is not supported: only a static pod can be edited, so use --run-mode=pod");
-    }
-    let folder = Folder::open(pod_manifests_path, if dry_run { Mode::DryRun } else { Mode::Write })?;
+    check_run_mode(&run_mode)?;
+    let mode = report.map_or(if dry_run { Mode::DryRun } else { Mode::Write }, Mode::Plan);
+    let folder = Folder::open(pod_manifests_path, mode)?;
     if restore { folder.restore(if force { IfChanged::Discard } else { IfChanged::Refuse }) } else { folder.convert() }
 }
 
-fn refuse(subcommand: &str) -> Result<()> {
+fn check_run_mode(run_mode: &str) -> Result<()> {
+    if run_mode != "pod" {
+        bail!("--run-mode={run_mode} is not supported: only a static pod can be edited, so use --run-mode=pod");
+    }
+    Ok(())
+}
+
+fn refuse<T>(subcommand: &str) -> Result<T> {
     bail!(
         "`node-servant {subcommand}` is not supported: deckhand covers only `node-servant config control-plane`, \
          so run OpenYurt's node-servant for this"

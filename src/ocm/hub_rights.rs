@@ -6,10 +6,14 @@ use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::runtime::client::{Client, Error, Resource};
+use crate::{
+    doctor,
+    runtime::client::{Client, Error, Resource},
+};
 
 const CLUSTERS: &str = "cluster.open-cluster-management.io";
 const WORKS: &str = "work.open-cluster-management.io";
+const ADDONS: &str = "addon.open-cluster-management.io";
 const CERTIFICATES: &str = "certificates.k8s.io";
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -46,6 +50,13 @@ impl fmt::Display for Right<'_> {
     }
 }
 
+impl From<Right<'_>> for doctor::rights::Right {
+    fn from(Right { verb, group, resource, subresource, namespace, name }: Right<'_>) -> Self {
+        let resource = format!("{resource}/{subresource}").trim_end_matches('/').into();
+        Self { verb: verb.into(), group: group.into(), resource, ..Self::default() }.within(namespace).named(name)
+    }
+}
+
 /// What a bootstrap credential needs.
 pub fn to_join() -> Vec<Right<'static>> {
     let requests = Right::on(CERTIFICATES, "certificatesigningrequests").to("create get list watch");
@@ -70,6 +81,19 @@ pub fn to_serve(cluster: &str) -> Vec<Right<'_>> {
     .into_iter()
     .flat_map(|(right, verbs)| right.to(verbs))
     .collect()
+}
+
+/// What the agent uses besides. The operator's conditions leave these out, as the Go operator's do.
+pub fn also_used(cluster: &str) -> impl Iterator<Item = Right<'_>> {
+    let inside = |group, resource| Right { namespace: cluster, ..Right::on(group, resource) };
+    [
+        (Right::on(CERTIFICATES, "certificatesigningrequests"), "create"),
+        (inside(WORKS, "manifestworks"), "patch"),
+        (inside(ADDONS, "managedclusteraddons"), "list watch"),
+        (inside(ADDONS, "managedclusteraddons/status"), "patch"),
+    ]
+    .into_iter()
+    .flat_map(|(right, verbs)| right.to(verbs))
 }
 
 pub async fn first_missing<'a>(hub: &Client, rights: Vec<Right<'a>>) -> Result<Option<Right<'a>>, Error> {

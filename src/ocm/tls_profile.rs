@@ -7,7 +7,7 @@ use tracing::warn;
 
 use crate::runtime::{
     client::Resource,
-    tls::{self, Profile},
+    tls::{self, Profile, split_suites},
 };
 
 pub const CONFIG_MAPS: Resource = Resource::of::<ConfigMap>();
@@ -61,8 +61,4 @@ impl ProfileMap {
         }
         Profile::new(self.min_version()?, &suites)
     }
-}
-
-pub fn split_suites(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|name| !name.is_empty())
 }

@@ -14,6 +14,10 @@ impl Backoff {
         Self { first, longest, failures: 0 }
     }
 
+    pub const fn first(&self) -> Duration {
+        self.first
+    }
+
     /// Counts a failure and says how long to wait.
     pub fn fail(&mut self) -> Duration {
         let delay = self.first.saturating_mul(2_u32.saturating_pow(self.failures)).min(self.longest);

@@ -1,14 +1,23 @@
 //! A watched collection, held by name as whatever slim type the reader needs.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    ops::Bound,
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tracing::warn;
 
+pub use super::tombstones::Deletions;
 use super::{
+    brake::Mark,
     client::{Error, Reply},
+    read_only,
+    tombstones::Tombstones,
     watch::{Event, Item, Version, Watch},
 };
 
@@ -29,6 +38,11 @@ struct State<T> {
     position: Version,
     listing: bool,
     spans_namespaces: bool,
+    /// The last object that could not be parsed.
+    skipped: Option<(Box<str>, Error)>,
+    tombstones: Tombstones<T>,
+    /// If it is [echoing](Cache::echoing): what our own writes have changed, and the watch has yet to show.
+    unheard: Option<BTreeSet<Box<str>>>,
 }
 
 struct Entry<T> {
@@ -50,8 +64,23 @@ impl<T> Cache<T> {
         Self::new(true)
     }
 
+    /// Tells of our own writes too, for controllers that wake each other by them. Otherwise a write whose reply
+    /// comes before its event is no change by then.
+    pub fn echoing(mut self) -> Self {
+        self.state.get_mut().unheard = Some(BTreeSet::new());
+        self
+    }
+
     fn new(spans_namespaces: bool) -> Self {
-        let state = State { entries: BTreeMap::new(), position: Version::default(), listing: false, spans_namespaces };
+        let state = State {
+            entries: BTreeMap::new(),
+            position: Version::default(),
+            listing: false,
+            spans_namespaces,
+            skipped: None,
+            tombstones: Tombstones::default(),
+            unheard: None,
+        };
         Self { state: Mutex::new(state), progress: watch::Sender::default() }
     }
 }
@@ -64,11 +93,45 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
     /// Fills the cache and keeps it current. `changed` hears only of objects whose `T` differs, so what
     /// `T` leaves out wakes nothing. It also hears an empty name when the watch first lists or stalls.
     pub async fn follow(self: Arc<Self>, watch: Watch, changed: impl Fn(&str) + Send + Sync) -> Infallible {
+        self.follow_only(watch, |_| true, changed).await
+    }
+
+    /// Holds only the objects whose JSON `keeps` accepts. What it goes by must not change while an object lives.
+    pub async fn follow_only(
+        self: Arc<Self>,
+        watch: Watch,
+        keeps: fn(&[u8]) -> bool,
+        changed: impl Fn(&str) + Send + Sync,
+    ) -> Infallible {
         let mut sink = |event: Event<'_>| {
+            if matches!(&event, Event::Present(item) if !keeps(item.json)) {
+                return;
+            }
             let names = self.absorb(event);
             names.iter().for_each(|name| changed(name));
         };
         watch.run(&mut sink).await
+    }
+
+    /// Lists once, and does not follow. An object that cannot be parsed is an error: nothing else would tell of it.
+    pub async fn fill(&self, watch: &Watch) -> anyhow::Result<()> {
+        self.fill_only(watch, |_| true).await
+    }
+
+    /// [`Self::fill`], with `keeps` as in [`Self::follow_only`].
+    pub async fn fill_only(&self, watch: &Watch, keeps: fn(&[u8]) -> bool) -> anyhow::Result<()> {
+        let mut outcome = Ok(());
+        let mut store = |json: &[u8]| {
+            if let Some(item) = Item::parse(json).ok().filter(|_| keeps(json)) {
+                let mut state = self.state.lock();
+                if let Err(error) = state.store(&item) {
+                    outcome = Err(anyhow::Error::from(error).context(state.name_of(&item)));
+                }
+            }
+        };
+        self.absorb(Event::Listing);
+        watch.list_once(&mut store).await?;
+        outcome.map(|()| drop(self.absorb(Event::Listed(Version::default()))))
     }
 
     fn absorb(&self, event: Event<'_>) -> Vec<Box<str>> {
@@ -84,29 +147,35 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
                 if !state.listing {
                     state.position = item.version;
                 }
+                let is_echo = state.hear(&item);
                 match state.store(&item) {
-                    Ok((_, true)) => vec![state.name_of(&item)],
-                    Ok((_, false)) => Vec::new(),
+                    Ok((_, differs)) if differs || is_echo => vec![state.name_of(&item)],
+                    Ok(_) => Vec::new(),
                     Err(error) => {
                         warn!(name = &*item.name, %error, "keeping the last readable version of an object");
+                        state.skipped = Some((state.name_of(&item), error));
                         Vec::new()
                     }
                 }
             }
             Event::Deleted(item) => {
                 state.position = item.version;
+                state.hear(&item);
                 let name = state.name_of(&item);
                 let recreated = state.entries.get(&name).is_some_and(|held| held.version.is_after(item.version));
-                if !recreated {
-                    state.entries.remove(&name);
+                if !recreated && let Some(held) = state.entries.remove(&name) {
+                    state.tombstones.deleted(&name, &held.object);
                 }
                 vec![name]
             }
             Event::Listed(version) => {
                 (state.position, state.listing) = (version, false);
-                let gone = state.entries.extract_if(.., |_, entry| !entry.confirmed).map(|(name, _)| name);
+                let State { entries, tombstones, unheard, .. } = &mut *state;
+                let unheard = unheard.as_mut().map(std::mem::take).unwrap_or_default();
+                let gone = entries.extract_if(.., |_, entry| !entry.confirmed);
+                let gone = gone.inspect(|(name, held)| tombstones.vanished(name, &held.object)).map(|(name, _)| name);
                 let first = !self.progress.send_replace(Progress { listed: true, stalled: None }).listed;
-                gone.chain(first.then(Box::default)).collect()
+                gone.chain(unheard).chain(first.then(Box::default)).collect()
             }
             Event::Live => {
                 self.progress.send_if_modified(|progress| progress.stalled.take().is_some());
@@ -128,7 +197,17 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
             // The watch got there first, and may have seen the object deleted since.
             return reply.parse().map(Arc::new);
         }
-        state.store(&item).map(|(object, _)| object)
+        let ((object, differs), name) = (state.store(&item)?, state.name_of(&item));
+        state.unheard.iter_mut().for_each(|unheard| unheard.extend(differs.then(|| name.clone())));
+        Ok(object)
+    }
+
+    /// For a plan: later planners see the object as a change that was not made would have left it.
+    pub fn suppose(&self, name: &str, changed: impl FnOnce(&T) -> Option<T>) {
+        let entries = &mut self.state.lock().entries;
+        if let Some((name, held)) = entries.remove_entry(name) {
+            entries.extend(changed(&held.object).map(|object| (name, Entry { object: Arc::new(object), ..held })));
+        }
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<T>> {
@@ -140,6 +219,45 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
         let state = self.state.lock();
         self.is_listed()
             .then(|| state.entries.iter().map(|(name, held)| (name.to_string(), held.object.clone())).collect())
+    }
+
+    /// What `pick` makes of the objects, in the order of their names. `None` as for [`Self::all`].
+    pub fn select<U>(&self, pick: impl FnMut(&Arc<T>) -> Option<U>) -> Option<Vec<U>> {
+        self.under("", pick)
+    }
+
+    /// [`Self::select`], in one namespace.
+    pub fn in_namespace<U>(&self, namespace: &str, pick: impl FnMut(&Arc<T>) -> Option<U>) -> Option<Vec<U>> {
+        self.under(&key(namespace, ""), pick)
+    }
+
+    fn under<U>(&self, prefix: &str, mut pick: impl FnMut(&Arc<T>) -> Option<U>) -> Option<Vec<U>> {
+        let state = self.state.lock();
+        let from = state.entries.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        let inside = from.take_while(|(name, _)| name.starts_with(prefix));
+        self.is_listed().then(|| inside.filter_map(|(_, held)| pick(&held.object)).collect())
+    }
+
+    /// From now on, keeps a trace of each object that somebody is seen to delete.
+    pub fn remember_deletions(&self, deletions: Deletions<T>) {
+        self.state.lock().tombstones.keep(deletions);
+    }
+
+    /// For our own delete, which the watch may never report.
+    pub fn note_deleted(&self, name: &str, object: &T) {
+        self.state.lock().tombstones.deleted(name, object);
+    }
+
+    pub fn was_deleted(&self, name: &str) -> bool {
+        self.state.lock().tombstones.has(name)
+    }
+
+    pub fn forget_deletion(&self, name: &str) {
+        self.state.lock().tombstones.remove(name);
+    }
+
+    pub fn deleted_traces(&self) -> Vec<Mark> {
+        self.state.lock().tombstones.traces().collect()
     }
 
     pub fn is_listed(&self) -> bool {
@@ -155,6 +273,17 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
         let _ = self.progress.subscribe().wait_for(|progress| progress.listed).await;
     }
 
+    /// Like [`Self::listed`]. But a command that only looks does not try again, and may leave no object out.
+    pub async fn whole(&self) -> anyhow::Result<()> {
+        if !read_only::is_on() {
+            self.listed().await;
+            return Ok(());
+        }
+        self.first_answer().await?;
+        let skipped = self.state.lock().skipped.clone();
+        skipped.map_or(Ok(()), |(name, error)| Err(anyhow::Error::from(error).context(name)))
+    }
+
     /// Waits for the first listing, or for the first failure to get it.
     pub async fn first_answer(&self) -> Result<(), Error> {
         let _ = self.progress.subscribe().wait_for(|progress| progress.listed || progress.stalled.is_some()).await;
@@ -165,6 +294,12 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
 impl<T: DeserializeOwned + PartialEq> State<T> {
     fn name_of(&self, item: &Item<'_>) -> Box<str> {
         if self.spans_namespaces { key(&item.namespace, &item.name).into() } else { item.name.as_ref().into() }
+    }
+
+    /// Whether a write of ours to this object was still to be told of.
+    fn hear(&mut self, item: &Item<'_>) -> bool {
+        let name = self.unheard.as_ref().filter(|unheard| !unheard.is_empty()).map(|_| self.name_of(item));
+        name.zip(self.unheard.as_mut()).is_some_and(|(name, unheard)| unheard.remove(&name))
     }
 
     /// The object now held, and whether it differs from the one before.
@@ -179,6 +314,9 @@ impl<T: DeserializeOwned + PartialEq> State<T> {
         let object: Arc<T> =
             Arc::new(serde_json::from_slice(item.json).map_err(|error| Error::unreadable::<T>(&error))?);
         let entry = Entry { object: object.clone(), version: item.version, confirmed: true };
+        if !self.entries.contains_key(&name) {
+            self.tombstones.remove(&name);
+        }
         let before = self.entries.insert(name, entry);
         let differs = before.is_none_or(|before| before.object != object);
         Ok((object, differs))
@@ -226,6 +364,17 @@ mod tests {
     }
 
     #[test]
+    fn an_echoing_cache_tells_of_our_own_write_once_although_its_reply_came_first() {
+        let cache = Cache::<Slim>::default().echoing();
+        list(&cache, "5", &[]);
+        cache.put(&object("a", 6, 1)).unwrap();
+        assert_eq!(present(&cache, &object("a", 6, 1)), ["a".into()]);
+        assert_eq!(present(&cache, &object("a", 7, 1)), []);
+        cache.put(&object("a", 8, 2)).unwrap();
+        assert_eq!(list(&cache, "9", &[object("a", 8, 2)]), ["a".into()]);
+    }
+
+    #[test]
     fn a_change_outside_the_projection_wakes_nothing() {
         let cache = Cache::<Slim>::default();
         list(&cache, "5", &[object("a", 1, 1)]);
@@ -249,6 +398,19 @@ mod tests {
         cache.absorb(Event::Deleted(Item::parse(&object("a", 9, 1).0).unwrap()));
         cache.put(&object("a", 8, 1)).unwrap();
         assert!(cache.get("a").is_none());
+    }
+
+    #[test]
+    fn only_a_deletion_that_was_seen_is_remembered_and_only_until_the_name_is_used_again() {
+        let (cache, kept_for) = (Cache::<Slim>::default(), std::time::Duration::from_hours(1));
+        cache.remember_deletions(Deletions { kept_for, is_asked: |slim| slim.spec == 0, traces: |_| [].into() });
+        list(&cache, "5", &[object("seen", 1, 1), object("leaving", 2, 0), object("lost", 3, 1), object("back", 4, 1)]);
+        for name in ["seen", "back"] {
+            cache.absorb(Event::Deleted(Item::parse(&object(name, 6, 1).0).unwrap()));
+        }
+        present(&cache, &object("back", 7, 1));
+        list(&cache, "9", &[]);
+        assert_eq!(["seen", "leaving", "lost", "back"].map(|name| cache.was_deleted(name)), [true, true, false, false]);
     }
 
     #[test]

@@ -30,6 +30,7 @@ macro_rules! schema_type {
 }
 
 schema_type!(DateTime, { "type": "string", "format": "date-time" });
+schema_type!(Integer, { "type": "integer" });
 schema_type!(Base64, { "type": "string", "format": "byte" });
 schema_type!(EmbeddedObject, {
     "type": "object",

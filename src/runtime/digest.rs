@@ -1,21 +1,11 @@
 //! Hashes.
 
-use std::{
-    fmt::Write as _,
-    hash::{DefaultHasher, Hash, Hasher as _},
-};
+use std::hash::{DefaultHasher, Hash, Hasher as _};
 
 use aws_lc_rs::digest::{SHA256, digest};
 
 pub fn sha256_hex(bytes: &[u8]) -> String {
-    hex(digest(&SHA256, bytes).as_ref())
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    hex::encode(digest(&SHA256, bytes))
 }
 
 /// Tells whether a value has changed, within one process. It is never stored.

@@ -10,6 +10,7 @@ use super::flags;
 pub enum Stage {
     Alpha,
     Beta,
+    Stable,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +41,11 @@ impl FeatureGates {
 
     /// What the command line says of `gate`: by name, else through `AllAlpha` or `AllBeta`.
     pub fn setting(&self, gate: Gate) -> Option<bool> {
-        let group = if gate.stage == Stage::Alpha { "AllAlpha" } else { "AllBeta" };
+        let group = match gate.stage {
+            Stage::Alpha => "AllAlpha",
+            Stage::Beta => "AllBeta",
+            Stage::Stable => gate.name,
+        };
         self.0.get(gate.name).or_else(|| self.0.get(group)).copied()
     }
 

@@ -28,7 +28,8 @@ pub fn not_built(name: &'static str, default: &'static str, missing: &'static st
 
 pub fn duration(text: &str) -> Result<Duration> {
     let hint = || anyhow!("write a Go duration, such as 90s or 1h30m");
-    ensure!(!text.is_empty(), hint());
+    // kube reads nothing, and a lone sign, as zero.
+    ensure!(text.contains(|c: char| c.is_ascii_digit()), hint());
     let duration: kube::core::Duration = text.parse().map_err(|_| hint())?;
     ensure!(!duration.is_negative(), "it must not be negative");
     let duration = Duration::from(duration);
@@ -81,7 +82,7 @@ mod tests {
         for (text, millis) in [("0", 0), ("1h30m", 5_400_000), ("2h0m0s", 7_200_000), ("1.5s", 1500), ("300ms", 300)] {
             assert_eq!(duration(text).unwrap(), Duration::from_millis(millis), "{text}");
         }
-        for text in ["", "5", "1d", "-1s", "s", "1 s", "9999999999999999999999999h"] {
+        for text in ["", "+", "-", "5", "1d", "-1s", "s", "1 s", "9999999999999999999999999h"] {
             assert!(duration(text).is_err(), "{text}");
         }
     }
@@ -93,5 +94,13 @@ mod tests {
         assert_eq!(pairs("a=1,2").unwrap(), [pair("a", "1,2")]);
         assert_eq!(pairs(r#""a=1,2",b=3"#).unwrap(), [pair("a", "1,2"), pair("b", "3")]);
         assert!(pairs("a").is_err());
+    }
+
+    #[test]
+    fn fuzz_durations_and_pairs() {
+        crate::fuzz::texts(&["1h30m0.5s", "-300ms", "2µs", r#""a=1,2",b=3"#], |text| {
+            assert!(duration(text).is_err() || text.contains(|c: char| c.is_ascii_digit()));
+            assert!(pairs(text).into_iter().flatten().all(|(key, _)| !key.contains('=')));
+        });
     }
 }

@@ -403,4 +403,16 @@ mod tests {
         assert!(!works(".a[*]") && works(".a"));
         assert!((0..4).all(|_| !works(".a[*]")) && !works(".a"));
     }
+
+    #[test]
+    fn fuzz_a_path_is_followed_or_refused() {
+        let samples = [
+            r"$.metadata.labels['app\.kubernetes\.io/name']",
+            ".status.addresses[-1:3:2]['value','port']",
+            r#".status.addresses[?(@.type=="IP")].value"#,
+            "..lists[*].l[0,1]",
+            ".lists[?(@.f>=0.5)].*",
+        ];
+        crate::fuzz::texts(&samples, |path| drop(find(path)));
+    }
 }

@@ -3,7 +3,7 @@
 //! A rival's lease is timed from when we saw it change, never by the rival's clock, and every write
 //! carries the version that it was based on.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{cell::Cell, future::poll_fn, sync::LazyLock, task::Poll, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
 use k8s_openapi::{
@@ -30,8 +30,7 @@ use super::{
 const LEASES: Resource = Resource::of::<Lease>();
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
-static LEADING: LazyLock<IntGaugeVec> =
-    LazyLock::new(|| metrics::gauge("leader_election_master_status", "1 while this process leads.", &["name"]));
+static LEADING: LazyLock<IntGaugeVec> = LazyLock::new(|| metrics::LEADING.register());
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
@@ -59,15 +58,27 @@ pub struct Elector {
     name: String,
     identity: String,
     timing: Timing,
+    watches: bool,
     /// The lease as last seen, and since when it has looked so.
     seen: Option<(LeaseSpec, Instant)>,
+}
+
+/// For a process that was frozen in the middle of its work, and must end before a connection sends what that asked for.
+/// It reads the clock, where a timer would fire only after the next task. It wakes nobody.
+async fn found_over(term: &Cell<Instant>) {
+    poll_fn(|_| if term.get() <= Instant::now() { Poll::Ready(()) } else { Poll::Pending }).await;
 }
 
 impl Elector {
     pub fn new(client: Client, namespace: String, name: String, timing: Timing) -> Self {
         LEADING.with_label_values(&[&name]).set(0);
-        let identity = format!("{}_{}", pod::host_name(), object::random_uuid());
-        Self { client, namespace, name, identity, timing, seen: None }
+        let identity = format!("{}_{}", pod::host_name(), uuid::Uuid::new_v4());
+        Self { client, namespace, name, identity, timing, watches: true, seen: None }
+    }
+
+    /// For a role that may not watch leases.
+    pub fn without_watch(self) -> Self {
+        Self { watches: false, ..self }
     }
 
     /// Runs `work` while holding the lease, and releases it afterwards. If the lease is lost, `work` is
@@ -79,10 +90,12 @@ impl Elector {
             Some(acquired) => {
                 info!(lease = self.name, "leading");
                 LEADING.with_label_values(&[&self.name]).set(1);
+                let (term, late) = (Cell::new(acquired + self.timing.renew_deadline), self.too_late());
                 tokio::select! {
                     biased;
-                    lost = self.hold(acquired) => return Err(lost),
+                    lost = self.hold(acquired, &term) => return Err(lost),
                     outcome = work => outcome,
+                    () = found_over(&term) => return Err(late),
                 }
             }
         };
@@ -103,6 +116,7 @@ impl Elector {
             }
         };
         let watch = Watch::new(&self.client, LEASES.named(&self.namespace, &self.name));
+        let watches = self.watches;
         let contend = async {
             loop {
                 let began = Instant::now();
@@ -117,20 +131,21 @@ impl Elector {
         tokio::select! {
             biased;
             acquired = contend => acquired,
-            never = async { sleep(Duration::from_millis(500)).await; watch.run(&mut sink).await } => match never {},
+            never = async { sleep(Duration::from_millis(500)).await; watch.run(&mut sink).await }, if watches => match never {},
         }
     }
 
     /// Renews until that fails for good. The deadline runs from before the last write that succeeded.
-    async fn hold(&mut self, mut renewed: Instant) -> anyhow::Error {
+    async fn hold(&mut self, mut renewed: Instant, term: &Cell<Instant>) -> anyhow::Error {
         let Timing { renew_deadline, retry_period, .. } = self.timing;
         let mut next = renewed + retry_period;
         loop {
             let deadline = renewed + renew_deadline;
+            term.set(deadline);
             sleep_until(next.min(deadline)).await;
             let began = Instant::now();
             if began >= deadline {
-                return anyhow!("lost lease {}: it could not be renewed within {renew_deadline:?}", self.name);
+                return self.too_late();
             }
             next = began + retry_period / 4;
             match timeout_at(deadline, self.claim()).await {
@@ -140,6 +155,10 @@ impl Elector {
                 Err(_late) => {}
             }
         }
+    }
+
+    fn too_late(&self) -> anyhow::Error {
+        anyhow!("lost lease {}: it could not be renewed within {:?}", self.name, self.timing.renew_deadline)
     }
 
     /// Takes or renews the lease. False if a rival holds it.

@@ -63,6 +63,14 @@ fn zap_level(text: &str) -> Result<Level> {
     })
 }
 
+impl Flags {
+    /// For a command that prints a result: only warnings, unless more is asked for.
+    pub fn quiet(self) -> Self {
+        let zap_log_level = self.zap_log_level.or((self.verbosity == 0).then_some(Level::WARN));
+        Self { zap_log_level, ..self }
+    }
+}
+
 pub fn init(Flags { verbosity, logging_format, zap_log_level }: Flags) {
     let level = zap_log_level.unwrap_or(match verbosity {
         0..4 => Level::INFO,

@@ -1,11 +1,13 @@
 //! What every role shares: the API client, caches, queues, leader election and the process's own port.
 
 pub mod backoff;
+pub mod brake;
 pub mod cache;
 pub mod client;
 pub mod conditions;
 pub mod crd;
 pub mod digest;
+pub mod election;
 pub mod events;
 pub mod feature_gates;
 pub mod files;
@@ -20,9 +22,11 @@ pub mod pod;
 pub mod quantity;
 pub mod queue;
 pub mod rbac;
+pub mod read_only;
 pub mod secret;
 pub mod server;
 pub mod shutdown;
 pub mod tls;
+mod tombstones;
 pub mod watch;
 pub mod x509;

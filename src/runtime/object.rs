@@ -4,6 +4,24 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+
+/// What the server sets. A manifest that was exported from a cluster still has them.
+pub const SERVER_METADATA: [&str; 8] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+];
+
+/// Of a list. Anything else has none.
+pub fn items(list: &Value) -> std::slice::Iter<'_, Value> {
+    list.as_array().map_or(&[][..], Vec::as_slice).iter()
+}
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
@@ -35,6 +53,16 @@ pub struct Object<Spec: Default = IgnoredAny, Status: Default = IgnoredAny> {
     pub status: Status,
 }
 
+/// A resource version that equals every other, so that a cache keeps it current and yet wakes nobody for it.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct QuietVersion(pub Box<str>);
+
+impl PartialEq for QuietVersion {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 /// The present, at the precision that the API server stores.
 pub fn now() -> Time {
     let now = Timestamp::now();
@@ -47,10 +75,4 @@ pub fn is_dns_label(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
         && !name.starts_with('-')
         && !name.ends_with('-')
-}
-
-/// A random version 4 UUID, for names that only have to differ.
-pub fn random_uuid() -> String {
-    let (a, b, c) = (fastrand::u32(..), fastrand::u16(..), fastrand::u16(..0x1000));
-    format!("{a:08x}-{b:04x}-4{c:03x}-{:04x}-{:012x}", fastrand::u16(0x8000..0xc000), fastrand::u64(..1 << 48))
 }

@@ -1,5 +1,6 @@
 //! JSON merge patches (RFC 7386) that touch only what changed.
 
+pub use json_patch::merge as apply;
 use serde_json::{Map, Value, json};
 
 use super::object::Meta;
@@ -11,20 +12,6 @@ pub fn diff(old: &Value, new: &Value) -> Value {
     let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
     let changed = changed.map(|(key, value)| (key.clone(), diff(old.get(key).unwrap_or(&Value::Null), value)));
     Value::Object(removed.chain(changed).collect::<Map<_, _>>())
-}
-
-/// What the server would make of `target` under `patch`.
-pub fn apply(target: &mut Value, patch: &Value) {
-    let Value::Object(changes) = patch else { return target.clone_from(patch) };
-    let mut fields = if let Value::Object(fields) = target.take() { fields } else { Map::new() };
-    for (key, change) in changes {
-        if change.is_null() {
-            fields.remove(key);
-        } else {
-            apply(fields.entry(key).or_insert(Value::Null), change);
-        }
-    }
-    *target = Value::Object(fields);
 }
 
 /// Makes `patch` fail unless the object is still the very one, and the very version, that `meta` describes.

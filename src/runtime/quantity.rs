@@ -1,6 +1,6 @@
 //! Kubernetes quantities, exactly: `1Gi` equals `1024Mi`, and a sum never passes through a float.
 
-use std::{fmt, ops::AddAssign, str::FromStr};
+use std::{cmp::Ordering, fmt, ops::AddAssign, str::FromStr};
 
 use anyhow::{Context as _, Error, Result};
 use serde_json::Value;
@@ -61,6 +61,12 @@ fn parse(text: &str) -> Option<Quantity> {
 impl PartialEq for Quantity {
     fn eq(&self, other: &Self) -> bool {
         self.nanos == other.nanos
+    }
+}
+
+impl PartialOrd for Quantity {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        self.nanos.partial_cmp(&other.nanos)
     }
 }
 
@@ -134,5 +140,14 @@ mod tests {
         for text in ["", "Gi", "1K", "1 Gi", "1.2.3", "--1", "1e", "1e999999999", "1é", &"9".repeat(60)] {
             assert!(text.parse::<Quantity>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn fuzz_a_quantity_reads_back_as_it_prints() {
+        crate::fuzz::texts(&["1.5Gi", "-100m", "12e3", "+.5E", "7Ei"], |text| {
+            if let Ok(read) = text.parse::<Quantity>() {
+                assert_eq!(quantity(&read.to_string()), read);
+            }
+        });
     }
 }

@@ -34,10 +34,35 @@ impl Serialize for Rule {
     }
 }
 
-/// The body of a binding that gives a service account a `Role` or `ClusterRole`.
-pub fn binding(role_kind: &str, role: &str, namespace: &str, account: &str) -> Value {
+/// The body of a binding that gives service accounts a `Role` or `ClusterRole`.
+pub fn binding(role_kind: &str, role: &str, accounts: &[(&str, &str)]) -> Value {
+    let subject = |(namespace, name): &_| json!({ "kind": "ServiceAccount", "namespace": namespace, "name": name });
     json!({
         "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": role_kind, "name": role },
-        "subjects": [{ "kind": "ServiceAccount", "namespace": namespace, "name": account }],
+        "subjects": accounts.iter().map(subject).collect::<Value>(),
     })
+}
+
+pub fn account(name: &str, namespace: &str) -> Value {
+    json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": { "name": name, "namespace": namespace } })
+}
+
+/// A `Role` `within` a namespace, or else a `ClusterRole`, and its binding to accounts given by namespace and name.
+pub fn grant(role: &str, within: Option<&str>, rules: &[Rule], accounts: &[(&str, &str)]) -> [Value; 2] {
+    let (kind, metadata) = match within {
+        Some(namespace) => ("Role", json!({ "name": role, "namespace": namespace })),
+        None => ("ClusterRole", json!({ "name": role })),
+    };
+    let bodies = [(kind.into(), json!({ "rules": rules })), (format!("{kind}Binding"), binding(kind, role, accounts))];
+    bodies.map(|(kind, mut object): (String, _)| {
+        object["apiVersion"] = json!("rbac.authorization.k8s.io/v1");
+        object["kind"] = json!(kind);
+        object["metadata"] = metadata.clone();
+        object
+    })
+}
+
+/// A service account, a `ClusterRole` and their binding, all called `name`.
+pub fn cluster_access(name: &str, namespace: &str, rules: &[Rule]) -> Vec<Value> {
+    [account(name, namespace)].into_iter().chain(grant(name, None, rules, &[(namespace, name)])).collect()
 }

@@ -1,13 +1,14 @@
 //! Secrets that deckhand keeps. There is no `Debug` here, so that none can reach a log.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
+use anyhow::Context as _;
 use k8s_openapi::{ByteString, api::core::v1 as core};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    client::{Client, Error, Reply, Resource},
+    client::{Client, Connection, Error, Reply, Resource, Source},
     object::Meta,
     patch,
 };
@@ -32,6 +33,21 @@ impl Secret {
     /// Empty if there is no such key.
     pub fn get(&self, key: &str) -> &[u8] {
         self.data.get(key).map_or(&[], |value| &value.0)
+    }
+
+    /// `None` if the key is missing, empty or no text.
+    pub fn text(&self, key: &str) -> Option<String> {
+        String::from_utf8(self.get(key).into()).ok().filter(|text| !text.is_empty())
+    }
+
+    /// Its `kubeconfig`, with its `tls.crt` and `tls.key` if it has them.
+    pub fn source(&self) -> Option<Source> {
+        let key = |name| Some(self.get(name).to_vec()).filter(|bytes| !bytes.is_empty());
+        Some(Source::Secret { kubeconfig: key("kubeconfig")?, certificate: key("tls.crt"), key: key("tls.key") })
+    }
+
+    pub async fn connect(&self) -> anyhow::Result<Arc<Connection>> {
+        Connection::open(self.source().context("it has no key kubeconfig")?).await
     }
 }
 

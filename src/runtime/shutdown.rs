@@ -10,10 +10,25 @@ use tracing::{info, warn};
 /// Leaves time to release the lease inside the ten seconds that the Go programs allow themselves.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// For a command that has files to remove before it ends. From this call on, no such signal ends the process.
+pub fn interruption() -> Result<impl Future<Output = anyhow::Error>> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()];
+    let mut signals = kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>()?;
+    Ok(async move {
+        futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+        anyhow::anyhow!("stopped by a signal")
+    })
+}
+
 #[derive(Clone, Default)]
 pub struct Shutdown(CancellationToken);
 
 impl Shutdown {
+    /// Requested with this one, and also by itself.
+    pub fn child(&self) -> Self {
+        Self(self.0.child_token())
+    }
+
     pub fn request(&self) {
         self.0.cancel();
     }
@@ -44,6 +59,16 @@ impl Shutdown {
                 warn!("abandoning work that did not finish in time");
                 Ok(())
             }
+        }
+    }
+
+    /// Runs `work`, which the first signal asks to stop and the second stops.
+    pub async fn by_signal(work: impl AsyncFnOnce(&Self) -> Result<()>) -> Result<()> {
+        let shutdown = Self::default();
+        tokio::select! {
+            biased;
+            outcome = shutdown.on_signals() => outcome,
+            outcome = Box::pin(work(&shutdown)) => outcome,
         }
     }
 

@@ -13,7 +13,8 @@ fn every_generated_definition_equals_upstreams() {
     let generated: Vec<_> = fs::read_dir(repository.path().join("config/crds")).unwrap().map(Result::unwrap).collect();
     assert!(!generated.is_empty());
     for file in generated {
-        let theirs = ["crds/ocm/hub", "crds/ocm/spoke"].map(|folder| reference(folder).join(file.file_name()));
+        let theirs = ["crds/ocm/hub", "crds/ocm/spoke", "crds/discoblocks"]
+            .map(|folder| reference(folder).join(file.file_name()));
         let theirs = theirs.iter().find(|path| path.exists()).unwrap_or_else(|| panic!("no reference for {file:?}"));
         let (ours, theirs) = (read(&file.path()), read(theirs));
         assert_eq!(ours["metadata"]["name"], theirs["metadata"]["name"]);

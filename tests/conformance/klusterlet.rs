@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use lab::{
-    ControlPlane, Operator, eventually,
+    ControlPlane, Onlooker, Operator, eventually,
     object::{assert_same, conditions, items, name, text},
 };
 use serde_json::{Value, json};
@@ -51,6 +51,7 @@ fn replay(recording: &Value) {
         operator.put_secret(klusterlet, "external-managed-kubeconfig", &[("kubeconfig", &kubeconfig)]);
     }
     operator.args(&items(&recording["operatorFlags"]).iter().map(text).collect::<Vec<_>>()).start();
+    let onlooker = Onlooker::new(operator.cluster());
     let clusters = [("objects", Some(operator.cluster())), ("managedObjects", managed.as_ref())];
     let clusters: Vec<_> = clusters.iter().filter_map(|(key, on)| on.map(|on| (*key, on, everything(on)))).collect();
 
@@ -66,6 +67,11 @@ fn replay(recording: &Value) {
         let expected = items(&recording[key]).iter().map(|object| (id_of(object), object.clone()));
         assert_same(key, &written.collect(), &expected.collect());
     }
+
+    // These are the Go operator's objects, as has just been shown, so there is nothing to change.
+    let flags = items(&recording["operatorFlags"]).iter().map(text);
+    let role: Vec<_> = ["klusterlet"].into_iter().chain(flags).collect();
+    onlooker.plan(BINARY, &role).assert_code(0);
 
     operator.remove_klusterlet(klusterlet);
     for (key, cluster, before) in &clusters {

@@ -3,7 +3,9 @@
 // Lets clippy see the helpers as test code.
 #![cfg(test)]
 
+mod alibaba;
 mod crds;
+mod gce;
 mod klusterlet;
 mod node_servant;
 

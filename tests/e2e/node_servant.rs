@@ -364,3 +364,32 @@ fn openyurts_other_subcommands_are_refused_by_name() {
         assert!(stderr.contains(&format!("`node-servant {}` is not supported", arguments[0])), "{stderr}");
     }
 }
+
+#[test]
+fn the_plan_shows_the_edit_and_the_restart_and_touches_nothing() {
+    let folder = Folder::with(ORIGINAL);
+    let plan = |flags: &[&str], code| {
+        let (mut command, mut output) = (Command::new(BINARY), None);
+        command.arg("plan");
+        assert_eq!(folder.changes(|| output = Some(folder.run_through(command, flags))), []);
+        let text = String::from_utf8(output.as_ref().unwrap().stdout.clone()).unwrap();
+        stderr_of(output.unwrap(), code);
+        text
+    };
+    let expected = "  ~ update static Pod kube-system/kube-apiserver  [interrupts traffic]
+      - spec.containers[kube-apiserver].command[2]: --kubelet-preferred-address-types=InternalIP,Hostname
+      + spec.dnsPolicy: ClusterFirstWithHostNet
+";
+    // Another run holds the folder, and the plan does not wait for it.
+    let lock = fs::File::open(folder.0.path()).unwrap();
+    lock.lock().unwrap();
+    let text = plan(&[], 3);
+    assert!(text.starts_with(&format!("File {}\n{expected}", folder.path(MANIFEST).display())), "{text}");
+    lock.unlock().unwrap();
+
+    folder.succeeds(&[]);
+    assert!(plan(&[], 0).contains("safe to swap"));
+    assert!(plan(&["--restore"], 3).contains("- spec.dnsPolicy"));
+    fs::remove_file(folder.path(MANIFEST)).unwrap();
+    assert!(plan(&[], 1).contains(MANIFEST));
+}

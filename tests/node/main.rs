@@ -3,7 +3,9 @@
 // Lets clippy see the helpers as test code.
 #![cfg(test)]
 
+mod disk;
 mod node;
 mod ocm;
 mod packaging;
+mod plan_job;
 mod static_pod;

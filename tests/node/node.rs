@@ -23,7 +23,8 @@ pub const IMAGE: &str = concat!("deckhand:v", env!("CARGO_PKG_VERSION"));
 pub const BUSYBOX: &str = "localhost/busybox:lab";
 pub const SLEEP: &str = "trap exit TERM; sleep 2147483647 & wait";
 
-const CONTROLLERS: &str = "clusterrole-aggregation deployment garbagecollector job namespace replicaset root-ca-cert-publisher serviceaccount";
+const CONTROLLERS: &str = "clusterrole-aggregation deployment endpoint endpointslice garbagecollector job \
+    namespace persistentvolume-binder replicaset root-ca-cert-publisher serviceaccount";
 /// Pods take longer than API objects: the kubelet backs off between tries.
 const PATIENCE: Duration = Duration::from_mins(4);
 
@@ -40,7 +41,12 @@ impl Node {
     fn start() -> Self {
         assert!(env::var_os("NODE_DIR").is_some(), "a kubelet would change this machine: run `make node-test`");
         // Nothing runs the node lifecycle controller, which would take the plugin's taint off again.
-        let flags = ["--disable-admission-plugins=TaintNodesByCondition"];
+        // With no kube-proxy, the API server has to find the pod behind a webhook's Service by itself.
+        let flags = [
+            "--disable-admission-plugins=TaintNodesByCondition",
+            "--enable-aggregator-routing",
+            "--kubelet-preferred-address-types=InternalIP",
+        ];
         let cluster = ControlPlane::start_with("node", &CONTROLLERS.split(' ').collect::<Vec<_>>(), &flags).unwrap();
         let service = Exposure::start("10.96.0.1:443", cluster.port()).unwrap();
         let mut node = Self { cluster, sandbox: Sandbox::new().unwrap(), daemons: Vec::new(), _service: service };
@@ -90,6 +96,10 @@ impl Node {
             "evictionHard": {"memory.available": "100Mi"},
             // How soon a changed Secret reaches a pod.
             "syncFrequency": "3s",
+            "volumeStatsAggPeriod": "2s",
+            // The API server has no certificate for it, and nothing else is on this network.
+            "authentication": {"anonymous": {"enabled": true}},
+            "authorization": {"mode": "AlwaysAllow"},
         });
         self.sandbox.write("kubelet.json", kubelet.to_string()).unwrap();
     }

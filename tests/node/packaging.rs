@@ -1,7 +1,7 @@
 //! The image's entry points, the chart's other values, and the kustomize bases.
 
-use lab::object::{name, text};
-use serde_json::json;
+use lab::object::{items, name, text};
+use serde_json::{Value, json};
 
 use crate::node::{IMAGE, NODE, in_repository};
 
@@ -11,12 +11,15 @@ fn the_image_starts_however_a_pod_names_the_program_and_never_as_root() {
     NODE.until("the namespace has its account", || {
         NODE.cluster.get("/api/v1/namespaces/entry/serviceaccounts/default")
     });
-    let ways: [(&[&str], &[&str]); 6] = [
+    let ways: [(&[&str], &[&str]); 9] = [
         (&[], &["klusterlet", "--help"]),
         (&[], &["/registration-operator", "klusterlet", "--help"]),
         (&["/registration-operator"], &["agent", "--help"]),
         (&["/registration", "agent"], &["--help"]),
         (&["/work", "agent", "--help"], &[]),
+        (&["/cloud-controller-manager"], &["--cloud-provider=gce", "--help"]),
+        (&[], &["--cloud-provider=gce", "--help"]),
+        (&["/manager"], &["--leader-elect", "--help"]),
         (&["node-servant"], &["config", "control-plane", "--help"]),
     ];
     let container = |(at, (command, args))| {
@@ -62,8 +65,25 @@ fn monitoring_and_a_budget_select_the_pods_and_extra_flags_stay_text() {
 }
 
 #[test]
+fn alerts_and_panels_read_the_releases_own_job() {
+    let values = "--set=role=gce,alerts.enabled=true,alerts.disabled={DeckhandDown},dashboard.enabled=true";
+    let rendered = NODE.run("helm", &["template", "x", &in_repository("charts/deckhand"), "-n", "y", values]).stdout;
+    let objects = lab::yaml::documents(&String::from_utf8(rendered).unwrap()).unwrap();
+    let object = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
+    let rules = items(&object("PrometheusRule")["spec"]["groups"][0]["rules"]);
+    let has = |alert: &str| rules.iter().any(|rule| rule["alert"] == alert);
+    assert!(has("DeckhandHoldsDeletes") && has("DeckhandTenantsFail") && !has("DeckhandDown"));
+    let dashboard: Value = serde_json::from_str(text(&object("ConfigMap")["data"]["deckhand-y-x.json"])).unwrap();
+    let targets: Vec<_> = items(&dashboard["panels"]).iter().map(|panel| &panel["targets"][0]).collect();
+    assert!(!targets.is_empty());
+    for query in targets.into_iter().chain(rules).map(|item| text(&item["expr"])) {
+        assert!(query.contains(r#"{job="x",namespace="y""#) && !query.contains("JOB"), "{query}");
+    }
+}
+
+#[test]
 fn the_server_accepts_each_kustomize_base() {
-    for base in ["klusterlet", "agent", "node-servant"] {
+    for base in ["klusterlet", "agent", "gce", "gke-tenant", "alibaba", "node-servant", "disk-config"] {
         let rendered = NODE.run("kubectl", &["kustomize", &in_repository(&format!("config/{base}"))]).stdout;
         let rendered = String::from_utf8(rendered).unwrap();
         assert!(rendered.contains(&format!("image: {IMAGE}\n")), "{base}");

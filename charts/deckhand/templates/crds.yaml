@@ -1,5 +1,6 @@
-{{- if .Values.crds.install }}
-{{- range $path, $_ := .Files.Glob (printf "files/%s/crds/*.yaml" .Values.role) }}
+{{- if and .Values.crds.install (not (.Values.plan).enabled) }}
+{{- $folder := ternary "{gce,gke-tenant}" .Values.role (and (eq .Values.role "gce") (not (empty .Values.gce.tenants))) }}
+{{- range $path, $_ := .Files.Glob (printf "files/%s/crds/*.yaml" $folder) }}
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- $live := lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}
 {{- if or (not $live) (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $live) $.Release.Name) }}

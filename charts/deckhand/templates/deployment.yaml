@@ -1,4 +1,5 @@
-{{- if include "deckhand.isController" . }}
+{{- /* A role whose pod is quite different has a file of its own. */}}
+{{- if and (has .Values.role (list "klusterlet" "agent" "disk-config")) (not (.Values.plan).enabled) }}
 {{- $isAgent := eq .Values.role "agent" }}
 apiVersion: apps/v1
 kind: Deployment
@@ -26,9 +27,23 @@ spec:
             - --bootstrap-kubeconfig=/spoke/bootstrap/kubeconfig
             - {{ printf "--bootstrap-kubeconfig-secret=%s" .Values.agent.bootstrapSecret | quote }}
             {{- end }}
+            {{- if eq .Values.role "disk-config" }}
+            - --leader-elect
+            {{- end }}
             {{- range .Values.args }}
             - {{ quote . }}
             {{- end }}
+          {{- if include "deckhand.hasPlainPorts" . }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: webhook, containerPort: 9443}
+          livenessProbe:
+            httpGet: {path: /healthz, port: 8081}
+            initialDelaySeconds: 2
+          readinessProbe:
+            httpGet: {path: /readyz, port: 8081}
+            initialDelaySeconds: 2
+          {{- else }}
           ports:
             - {name: https, containerPort: 8443}
           livenessProbe:
@@ -38,6 +53,7 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: https, scheme: HTTPS}
             initialDelaySeconds: 2
+          {{- end }}
           {{- if $isAgent }}
           volumeMounts:
             - {name: bootstrap, mountPath: /spoke/bootstrap, readOnly: true}

@@ -1,4 +1,4 @@
-{{- if eq .Values.role "node-servant" }}
+{{- if and (eq .Values.role "node-servant") (not (.Values.plan).enabled) }}
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -8,6 +8,9 @@ spec:
   selector:
     {{- include "deckhand.selector" . | nindent 4 }}
   ports:
+    {{- if include "deckhand.hasPlainPorts" . }}
+    - {name: metrics, port: 8080, targetPort: metrics}
+    {{- else }}
     - {name: https, port: 8443, targetPort: https}
 ---
 # /metrics asks the API server who the caller is.
@@ -22,6 +25,7 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "deckhand.account" . | quote }}
     namespace: {{ .Release.Namespace | quote }}
+    {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -35,10 +39,15 @@ spec:
     matchLabels:
       {{- include "deckhand.selector" . | nindent 6 }}
   endpoints:
+    {{- if include "deckhand.hasPlainPorts" . }}
+    - port: metrics
+      interval: {{ .Values.serviceMonitor.interval }}
+    {{- else }}
     - port: https
       scheme: https
       interval: {{ .Values.serviceMonitor.interval }}
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
       # The certificate is self-signed.
       tlsConfig: {insecureSkipVerify: true}
+    {{- end }}
 {{- end }}

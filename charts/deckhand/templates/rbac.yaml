@@ -1,3 +1,3 @@
-{{- with .Files.Get (printf "files/%s/rbac.yaml" .Values.role) }}
+{{- with and (not (.Values.plan).enabled) (.Files.Get (printf "files/%s/rbac.yaml" .Values.role)) }}
 {{ tpl . $ }}
 {{- end }}

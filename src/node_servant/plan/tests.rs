@@ -176,3 +176,14 @@ fn what_cannot_be_edited_safely_is_refused_by_line_or_field() {
         assert!(error.contains(&expand(problem)), "{text:?}: {error}");
     }
 }
+
+#[test]
+fn fuzz_a_manifest_is_refused_or_converted_for_good() {
+    let block = pod("spec:\n  containers:\n  - command:\n    - a # note\n    - FLAG=X\n    - >-\n      b\n");
+    let flow = pod("spec: {dnsPolicy: &p Default, containers: [{args: ['FLAG', \"X\", *p]}]}\n");
+    crate::fuzz::texts(&[&block, &flow], |text| {
+        if let Ok(converted) = convert(text) {
+            assert_eq!(convert(&converted).unwrap(), converted);
+        }
+    });
+}

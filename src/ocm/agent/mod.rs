@@ -1,6 +1,7 @@
 //! The agent on a managed cluster. Its registration half joins the hub; its work half applies the hub's work.
 
-pub mod gates;
+pub mod doctor;
+mod preview;
 mod registration;
 mod work;
 
@@ -9,8 +10,14 @@ use std::{path::PathBuf, sync::Arc};
 use anyhow::{Context as _, Result, ensure};
 use tokio::sync::oneshot;
 
-pub use self::work::serve_evaluations;
-use super::process::{self, Process, Program};
+pub use self::{
+    preview::{plan, plan_registration, plan_work},
+    work::serve_evaluations,
+};
+use super::{
+    gates,
+    process::{self, Process, Program},
+};
 use crate::runtime::{
     client::{Connection, Rate, Source},
     feature_gates::{FeatureGates, Gate},
@@ -20,6 +27,9 @@ use crate::runtime::{
 };
 
 const HOME: &str = "open-cluster-management-agent";
+const WHOLE: Program = Program { name: "klusterlet-agent", lease: "klusterlet-agent-lock", home: HOME };
+const REGISTRATION: Program = Program { name: "registration-agent", lease: "registration-agent-lock", home: HOME };
+const WORK: Program = Program { name: "work-agent", lease: "work-agent-lock", home: HOME };
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -150,8 +160,7 @@ struct Joined {
 pub async fn run(Flags { common, registration, work, process }: Flags) -> Result<()> {
     let settings = common.read(&[gates::REGISTRATION.as_slice(), &gates::WORK].concat())?;
     let (registration, work) = (registration.read(&settings)?, work.read(&settings)?);
-    let program = Program { name: "klusterlet-agent", lease: "klusterlet-agent-lock", home: HOME };
-    process::run(process, program, registration.health(), async |process| {
+    process::run(process, WHOLE, registration.health(), async |process| {
         let spoke = settings.connect_to_spoke(&process).await?;
         let (announce, joined) = oneshot::channel();
         let working = async {
@@ -168,8 +177,7 @@ pub async fn run(Flags { common, registration, work, process }: Flags) -> Result
 pub async fn run_registration(RegistrationFlags { common, registration, process }: RegistrationFlags) -> Result<()> {
     let settings = common.read(&gates::REGISTRATION)?;
     let registration = registration.read(&settings)?;
-    let program = Program { name: "registration-agent", lease: "registration-agent-lock", home: HOME };
-    process::run(process, program, registration.health(), async |process| {
+    process::run(process, REGISTRATION, registration.health(), async |process| {
         let spoke = settings.connect_to_spoke(&process).await?;
         Box::pin(registration::run(&process, &settings, registration, &spoke, oneshot::channel().0)).await
     })
@@ -179,8 +187,7 @@ pub async fn run_registration(RegistrationFlags { common, registration, process 
 pub async fn run_work(WorkFlags { common, work, process }: WorkFlags) -> Result<()> {
     let settings = common.read(&gates::WORK)?;
     let work = work.read(&settings)?;
-    let program = Program { name: "work-agent", lease: "work-agent-lock", home: HOME };
-    process::run(process, program, Health::default(), async |process| {
+    process::run(process, WORK, Health::default(), async |process| {
         let spoke = settings.connect_to_spoke(&process).await?;
         Box::pin(work::run(&process, &settings, work, &spoke, None)).await
     })

@@ -130,8 +130,11 @@ pub struct ClaimSpec {
     pub value: String,
 }
 
-pub fn definitions() -> [Value; 3] {
-    let column = |name: &str, kind: &str, path: &str| json!({ "name": name, "type": kind, "jsonPath": path });
+fn column(name: &str, kind: &str, path: &str) -> Value {
+    json!({ "name": name, "type": kind, "jsonPath": path })
+}
+
+pub fn cluster_definition() -> Value {
     let condition = |kind: &str| format!(r#".status.conditions[?(@.type=="{kind}")].status"#);
 
     let mut clusters = Definition {
@@ -151,8 +154,11 @@ pub fn definitions() -> [Value; 3] {
         column("Available", "string", &condition("ManagedClusterConditionAvailable")),
         column("Age", "date", ".metadata.creationTimestamp"),
     ]);
+    clusters
+}
 
-    let claims = Definition {
+pub fn claim_definition() -> Value {
+    Definition {
         resource: CLUSTER_CLAIMS,
         kind: "ClusterClaim",
         description: "A fact about this cluster, which the agent reports to its hub.",
@@ -160,8 +166,10 @@ pub fn definitions() -> [Value; 3] {
         spec: crd::schema::<ClaimSpec>(),
         status: None,
     }
-    .build();
+    .build()
+}
 
+pub fn property_definition() -> Value {
     // A property is read as a claim, but its value is required and has no upper limit.
     let mut property = crd::schema::<ClaimSpec>();
     property["required"] = json!(["value"]);
@@ -180,6 +188,5 @@ pub fn definitions() -> [Value; 3] {
         json!({ "api-approved.kubernetes.io": "https://github.com/kubernetes/enhancements/pull/3084" });
     properties["spec"]["versions"][0]["additionalPrinterColumns"] =
         json!([column("value", "string", ".spec.value"), column("age", "date", ".metadata.creationTimestamp")]);
-
-    [clusters, claims, properties]
+    properties
 }

@@ -7,5 +7,12 @@ pub mod work;
 use serde_json::Value;
 
 pub fn definitions() -> Vec<Value> {
-    cluster::definitions().into_iter().chain(work::definitions()).chain([klusterlet::definition()]).collect()
+    vec![
+        cluster::cluster_definition(),
+        cluster::claim_definition(),
+        cluster::property_definition(),
+        work::work_definition(),
+        work::applied_work_definition(),
+        klusterlet::definition(),
+    ]
 }

@@ -421,22 +421,26 @@ impl ResourceMeta {
     }
 }
 
-pub fn definitions() -> [Value; 2] {
-    let works = Definition {
+pub fn work_definition() -> Value {
+    Definition {
         resource: MANIFEST_WORKS,
         kind: "ManifestWork",
         description: "Objects for the managed cluster that this namespace is named after.",
         scope: Scope::Namespaced,
         spec: crd::schema::<WorkSpec>(),
         status: Some(crd::schema::<WorkStatus>()),
-    };
-    let applied = Definition {
+    }
+    .build()
+}
+
+pub fn applied_work_definition() -> Value {
+    Definition {
         resource: APPLIED_WORKS,
         kind: APPLIED_WORK_KIND,
         description: "The agent's record of a ManifestWork, and the owner of that work's objects.",
         scope: Scope::Cluster,
         spec: crd::schema::<AppliedWorkSpec>(),
         status: Some(crd::schema::<AppliedWorkStatus>()),
-    };
-    [works.build(), applied.build()]
+    }
+    .build()
 }

@@ -1,6 +1,6 @@
 //! A hosted Klusterlet's managed cluster: the operator's way there, and the narrower credentials for its agents.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
@@ -16,7 +16,7 @@ use super::{
     status,
 };
 use crate::runtime::{
-    client::{Client, Connection, DEFAULT_USER_AGENT, Source, current_cluster, without_excerpt},
+    client::{Client, DEFAULT_USER_AGENT, current_cluster, rehearsal, without_excerpt},
     files,
     secret::{self, Data, Secret},
 };
@@ -37,22 +37,20 @@ pub async fn connect(pass: &mut Pass<'_>) -> Result<Option<External>> {
     let id = pass.layout.secret(MANAGED_SECRET);
     let found = pass.own.get(&id).await?;
     let created = found.as_ref().and_then(|secret| secret["metadata"]["creationTimestamp"].as_str()).map(str::to_owned);
+    let is_there = found.is_some();
     let open = async {
         let secret = Secret::parse(found.context("create it, with the managed cluster's kubeconfig")?)?;
-        let connection = open(&secret).await?;
+        let connection = secret.connect().await?;
         let client = connection.client(DEFAULT_USER_AGENT, Some(pass.operator.process.rate));
         anyhow::Ok(External { client, entry: entry(secret.get("kubeconfig"), connection.authorities())? })
     };
     let external = open.await.with_context(|| id.to_string());
+    if is_there && external.is_err() && rehearsal::is_on() {
+        // A plan runs no plugin and has none of the pod's files, so a kubeconfig that fails here may work there.
+        return external.map(Some);
+    }
     status::note_readiness(pass, external.as_ref().map(|_| created.unwrap_or_default()));
     Ok(external.ok())
-}
-
-/// A connection from a Secret's `kubeconfig`, and its `tls.crt` and `tls.key` if it has them.
-pub async fn open(secret: &Secret) -> Result<Arc<Connection>> {
-    let key = |name: &str| secret.data.get(name).map(|value| value.0.clone());
-    let kubeconfig = key("kubeconfig").context("it has no key kubeconfig")?;
-    Connection::open(Source::Secret { kubeconfig, certificate: key("tls.crt"), key: key("tls.key") }).await
 }
 
 fn entry(kubeconfig: &[u8], authorities: Option<Vec<u8>>) -> Result<Value> {
@@ -125,10 +123,8 @@ impl External {
                 return Ok(secret::data([("token", token.0)]));
             }
         }
-        let request = json!({ "spec": { "expirationSeconds": TOKEN_LIFETIME.as_secs() } });
-        let reply: Value = self.client.create(&id.path().join("token"), &request).await?.parse()?;
-        let field = |name: &str| reply["status"][name].as_str().with_context(|| format!("the reply has no {name}"));
-        Ok(secret::data([("token", field("token")?), ("expiration", field("expirationTimestamp")?)]))
+        let issued = self.client.token(&id.namespace, &id.name, TOKEN_LIFETIME.as_secs().unsigned_abs()).await?;
+        Ok(secret::data([("token", issued.token), ("expiration", issued.expiration_timestamp)]))
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{
-    Operator, RESYNC, hosted,
+    Operator, RESYNC,
     layout::{BOOTSTRAP_SECRET, HUB_SECRET, Layout},
     live::{Cluster, Reader},
     object::Id,
@@ -110,6 +110,6 @@ async fn bootstrap_finding(own: &Cluster<'_>, id: &Id) -> Result<Finding> {
 }
 
 async fn first_missing<'a>(secret: &Secret, rights: Vec<Right<'a>>) -> Result<Option<Right<'a>>> {
-    let hub = hosted::open(secret).await?.client(DEFAULT_USER_AGENT, Some(RATE));
+    let hub = secret.connect().await?.client(DEFAULT_USER_AGENT, Some(RATE));
     Ok(hub_rights::first_missing(&hub, rights).await?)
 }

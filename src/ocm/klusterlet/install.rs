@@ -17,12 +17,13 @@ use super::{
         network,
         settings::Settings,
     },
-    writer::{Outcome, REPEATED},
+    writer::Outcome,
 };
 use crate::{
     ocm::{
         api::klusterlet::Generation,
         tls_profile::{self, ProfileMap},
+        update::pace::FIGHT,
     },
     runtime::{client, events::Severity, secret::Secret},
 };
@@ -220,7 +221,7 @@ async fn put(pass: &mut Pass<'_>, cluster: &Cluster<'_>, mut wanted: Wanted) -> 
         Outcome::InPlace(object) => Ok(Some(object)),
         Outcome::Held => Ok(None),
         Outcome::Written { object, created, repairs } => {
-            if repairs >= REPEATED {
+            if repairs >= FIGHT {
                 let note = format!("Another writer keeps changing {}, so repairs are slowing down.", wanted.id);
                 pass.record(Severity::Warning, "RepeatedDrift", note);
             } else if wanted.id.kind == DEPLOYMENT {

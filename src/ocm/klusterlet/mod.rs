@@ -5,6 +5,7 @@
 
 mod addons;
 mod cleanup;
+pub mod doctor;
 mod hosted;
 mod hub;
 mod install;
@@ -14,6 +15,7 @@ mod object;
 mod pass;
 mod permissions;
 mod plan;
+mod preview;
 mod sharing;
 mod status;
 mod wanted;
@@ -28,7 +30,10 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use self::live::{Cluster, Mirror, Reader};
-pub use self::permissions::{agent_access, operator_access};
+pub use self::{
+    permissions::{agent_access, operator_access},
+    preview::plan,
+};
 use super::{
     api::klusterlet::{KLUSTERLETS, Klusterlet},
     process::{self, Process, Program},
@@ -41,6 +46,7 @@ use crate::runtime::{
     watch::Watch,
 };
 
+const PROGRAM: Program = Program { name: "klusterlet", lease: "klusterlet-lock", home: "open-cluster-management" };
 /// Watches find most changes. This finds those on a hosted Klusterlet's managed cluster, and tokens that age.
 const RESYNC: Duration = Duration::from_mins(5);
 /// Enough that a few managed clusters which do not answer hold up no other.
@@ -97,10 +103,11 @@ pub async fn run(Flags { options, skip_placeholder_hub_secret, process }: Flags)
     if skip_placeholder_hub_secret {
         warn!("--skip-placeholder-hub-secret is deprecated and has no effect");
     }
-    let program = Program { name: "klusterlet", lease: "klusterlet-lock", home: "open-cluster-management" };
-    process::run(process, program, Health::default(), async |process| {
+    process::run(process, PROGRAM, Health::default(), async |process| {
         let (shutdown, mut tasks) = (process.shutdown.clone(), JoinSet::new());
-        let Some(operator) = shutdown.unless_requested(Operator::start(options, process, &mut tasks)).await else {
+        let Some(operator) =
+            shutdown.unless_requested(Operator::start(options, process, &mut tasks)).await.transpose()?
+        else {
             return Ok(());
         };
         tokio::join!(
@@ -114,7 +121,7 @@ pub async fn run(Flags { options, skip_placeholder_hub_secret, process }: Flags)
 }
 
 impl Operator {
-    async fn start(options: Options, process: Process, tasks: &mut JoinSet<std::convert::Infallible>) -> Self {
+    async fn start(options: Options, process: Process, tasks: &mut JoinSet<std::convert::Infallible>) -> Result<Self> {
         let client = process.management.client(DEFAULT_USER_AGENT, Some(process.rate));
         let (klusterlets, control_plane_nodes) =
             (Arc::<Cache<Klusterlet>>::default(), Arc::<Cache<Present>>::default());
@@ -137,8 +144,8 @@ impl Operator {
         }
         let mirror = Mirror::start(&client, tasks).await;
         // What one Klusterlet may delete depends on the others.
-        klusterlets.listed().await;
-        Self {
+        klusterlets.whole().await?;
+        Ok(Self {
             options,
             process,
             client,
@@ -149,7 +156,7 @@ impl Operator {
             hub_checks: Arc::new(Queue::new("klusterlet_hub_connection")),
             memories: Mutex::default(),
             verdicts: Mutex::default(),
-        }
+        })
     }
 
     /// The operator's own cluster, as seen by one key of one queue.

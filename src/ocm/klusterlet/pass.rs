@@ -76,7 +76,7 @@ pub async fn run(operator: &Operator, name: Key) -> Result<Option<Duration>> {
         klusterlet: klusterlet.clone(),
         writer: &mut memory.writer,
     };
-    let outcome = if meta.is_deleting() { cleanup::run(&mut pass).await } else { pass.install().await };
+    let outcome = if meta.is_deleting() { cleanup::uninstall(&mut pass).await } else { pass.install().await };
     let held = memory.writer.take_holds();
     operator.memories.lock().insert(name, memory);
     outcome.map(|again| again.into_iter().chain(held).min())

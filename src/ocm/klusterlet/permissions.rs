@@ -1,10 +1,9 @@
 //! What the operator and a standalone agent may do, as objects for the chart and the kustomize bases.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     layout::{Layout, SECRET_NAMES},
-    object::{ACCOUNT, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, Labels},
     wanted::access,
 };
 use crate::runtime::rbac::{self, Rule, allow};
@@ -34,13 +33,7 @@ const OPERATOR: &[Rule] = &[
 
 /// An account called `name`, and its rights.
 pub fn operator_access(name: &str, namespace: &str) -> Vec<Value> {
-    [
-        (ACCOUNT.named(namespace, name), json!({})),
-        (CLUSTER_ROLE.named("", name), json!({ "rules": OPERATOR })),
-        (CLUSTER_ROLE_BINDING.named("", name), rbac::binding(CLUSTER_ROLE.name, name, namespace, name)),
-    ]
-    .map(|(id, body)| id.wanted(&Labels::new(), body).manifest)
-    .into()
+    rbac::cluster_access(name, namespace, OPERATOR)
 }
 
 /// What the operator gives a singleton Klusterlet called `name`. The account is `<name>-work-sa`.

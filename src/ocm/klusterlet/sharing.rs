@@ -4,9 +4,9 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{
-    layout::{Layout, NAMESPACE_LABEL},
+    layout::Layout,
     live::Cluster,
-    object::{ACCOUNT, NAMESPACE, OWNER_LABEL, Wanted, is_deleting, label},
+    object::{ACCOUNT, OWNER_LABEL, Wanted, label},
     pass::Pass,
 };
 
@@ -38,6 +38,5 @@ pub async fn is_used_by_another(pass: &Pass<'_>, cluster: &Cluster<'_>, namespac
 
 /// Whether any Klusterlet still has a namespace on the cluster, apart from the one called `except`.
 pub async fn has_agents(cluster: &Cluster<'_>, except: &str) -> Result<bool> {
-    let namespaces = cluster.labelled(NAMESPACE, "", NAMESPACE_LABEL).await?;
-    Ok(namespaces.iter().any(|namespace| !is_deleting(namespace) && namespace["metadata"]["name"] != except))
+    Ok(cluster.agent_namespaces().await?.iter().any(|(namespace, _)| namespace != except))
 }

@@ -12,13 +12,10 @@ use super::{
     object::{Id, Wanted},
     plan::{self, LastWrite},
 };
-use crate::runtime::digest::fingerprint;
-
-/// Before each repair in a row, in seconds. The last is the Go operator's pace.
-const PAUSES: [u64; 7] = [0, 0, 1, 5, 15, 60, 300];
-
-/// So many repairs in a row are no accident.
-pub const REPEATED: usize = 3;
+use crate::{
+    ocm::update::pace::{FIGHT, pause_after},
+    runtime::digest::fingerprint,
+};
 
 #[derive(Default)]
 pub struct Writer {
@@ -73,10 +70,9 @@ impl Writer {
         let manifest = fingerprint(&wanted.manifest);
         let undone = before.filter(|written| written.manifest == manifest && written.at.elapsed() < 2 * RESYNC);
         let repairs = undone.map_or(0, |written| written.repairs + 1);
-        let pause = Duration::from_secs(PAUSES[repairs.min(PAUSES.len() - 1)]);
-        if let Some(left) = undone.and_then(|written| pause.checked_sub(written.at.elapsed())) {
+        if let Some(left) = undone.and_then(|written| pause_after(written.repairs).checked_sub(written.at.elapsed())) {
             self.shortest_hold = Some(self.shortest_hold.map_or(left, |shortest| shortest.min(left)));
-            if repairs > REPEATED {
+            if repairs > FIGHT {
                 self.neglected = Some(wanted.id.clone());
             }
             return Ok(Outcome::Held);

@@ -1,6 +1,7 @@
 //! What the agents and the operator have in common: flags, the HTTPS port, the leader lease, and why they exit.
 
 mod config_file;
+pub mod doctor;
 mod port;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -17,7 +18,7 @@ use crate::runtime::{
     flags::{self, given},
     leader::{Elector, Timing},
     pod,
-    server::{Endpoint, Health},
+    server::Health,
     shutdown::Shutdown,
 };
 
@@ -100,6 +101,8 @@ pub struct Process {
     pub rate: Rate,
     /// The pod's namespace, whatever `--namespace` says.
     pub home: String,
+    /// Where Events and Leases go.
+    pub namespace: String,
     pub events: Recorder,
     pub shutdown: Shutdown,
 }
@@ -111,12 +114,25 @@ pub async fn run(
     health: Health,
     work: impl AsyncFnOnce(Process) -> Result<()>,
 ) -> Result<()> {
-    let shutdown = Shutdown::default();
-    tokio::select! {
-        biased;
-        outcome = shutdown.on_signals() => outcome,
-        outcome = Box::pin(start(flags, program, health, &shutdown, work)) => outcome,
-    }
+    Shutdown::by_signal(async |shutdown| start(flags, program, health, shutdown, work).await).await
+}
+
+/// The process as a plan has it: with no port, no lease and no Events.
+pub async fn look_on(
+    Flags { kubeconfig, kube_api_qps, kube_api_burst, config, port, election, .. }: Flags,
+    home: &str,
+) -> Result<Process> {
+    // What would keep the process from starting is no safe swap.
+    election.timing()?;
+    port.read(given::<PathBuf>(config).as_deref().map(ConfigFile::read).transpose()?.as_ref())?;
+    Ok(Process {
+        namespace: home.into(),
+        management: Connection::open(Source::from_flag(kubeconfig)).await?,
+        rate: Rate { qps: kube_api_qps, burst: kube_api_burst },
+        home: pod::namespace().unwrap_or_else(|| home.into()),
+        events: Recorder::discarding(),
+        shutdown: Shutdown::default(),
+    })
 }
 
 async fn start(
@@ -135,7 +151,7 @@ async fn start(
     let port = port.read(config.as_ref())?;
     info!(program = program.name, version = env!("CARGO_PKG_VERSION"), "starting");
 
-    let connecting = Connection::open(Source::choose(given::<PathBuf>(kubeconfig).as_deref()));
+    let connecting = Connection::open(Source::from_flag(kubeconfig));
     let Some(management) = shutdown.unless_requested(connecting).await.transpose()? else { return Ok(()) };
     let rate = Rate { qps: kube_api_qps, burst: kube_api_burst };
     let client = management.client(DEFAULT_USER_AGENT, Some(rate));
@@ -145,10 +161,8 @@ async fn start(
     let mut tasks = JoinSet::new();
     let serving = port.serve(&client, namespace.as_deref().unwrap_or(&home), &health, &mut tasks);
     let Some(()) = shutdown.unless_requested(serving).await.transpose()? else { return Ok(()) };
-    let stopping = shutdown.clone();
-    health.add(Endpoint::Ready, "shutdown", move || {
-        if stopping.is_requested() { Err("the process is shutting down".into()) } else { Ok(None) }
-    });
+
+    health.unready_at(shutdown);
 
     let (events, writer) = Recorder::new(client, namespace.clone().unwrap_or_else(|| home.clone()), program.name);
     tasks.spawn(writer);
@@ -162,7 +176,14 @@ async fn start(
     });
 
     let renewals = management.client(DEFAULT_USER_AGENT, None);
-    let process = Process { management, rate, home, events, shutdown: shutdown.clone() };
+    let process = Process {
+        management,
+        rate,
+        namespace: namespace.clone().unwrap_or_else(|| home.clone()),
+        home,
+        events,
+        shutdown: shutdown.clone(),
+    };
     let work = shutdown.drain(Box::pin(work(process)));
     let Some(timing) = timing else { return work.await };
     let LeaderElection { name, namespace: configured, .. } =

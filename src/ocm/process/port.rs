@@ -13,6 +13,7 @@ use crate::{
         cache::Cache,
         client::Client,
         flags::given,
+        pod,
         server::{self, Access, Health, Listener},
         tls::{self, CertificateFiles, Profile, ServerTls},
         watch::Watch,
@@ -29,12 +30,8 @@ pub struct Flags {
     /// Address of the HTTPS port [default: 0.0.0.0:8443]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// Lowest TLS version to serve: `VersionTLS12` or `VersionTLS13`
-    #[arg(long, value_name = "VERSION")]
-    tls_min_version: Option<String>,
-    /// Cipher suites for TLS 1.2, by IANA name, joined by commas
-    #[arg(long, value_name = "NAMES")]
-    tls_cipher_suites: Option<String>,
+    #[command(flatten)]
+    pub tls: tls::Flags,
 }
 
 pub struct Port {
@@ -47,26 +44,18 @@ pub struct Port {
 
 impl Flags {
     pub fn read(self, config: Option<&ConfigFile>) -> Result<Port> {
-        let Self { listen, tls_min_version, tls_cipher_suites } = self;
-        let ServingInfo { bind_address, cert_file, key_file, min_tls_version, cipher_suites, .. } =
-            config.and_then(|file| file.serving_info.clone()).unwrap_or_default();
-        let (version, suites) = (tls_min_version.unwrap_or_default(), tls_cipher_suites.unwrap_or_default());
-        let has_tls_flags = !version.is_empty() || !suites.is_empty();
+        let Self { listen, tls } = self;
+        let serving = config.and_then(|file| file.serving_info.clone()).unwrap_or_default();
+        let certificate = certificate_files(&serving)?;
+        let ServingInfo { bind_address, min_tls_version, cipher_suites, .. } = serving;
         let profile = if config.is_some() {
-            if has_tls_flags {
+            if tls.are_given() {
                 warn!("--tls-min-version and --tls-cipher-suites have no effect beside --config");
             }
             let suites: Vec<_> = cipher_suites.iter().flatten().map(String::as_str).collect();
             Some(Profile::new(&min_tls_version.unwrap_or_default(), &suites).context("servingInfo in --config")?)
         } else {
-            let suites: Vec<_> = tls_profile::split_suites(&suites).collect();
-            let profile = has_tls_flags.then(|| Profile::new(&version, &suites));
-            profile.transpose().context("--tls-min-version and --tls-cipher-suites")?
-        };
-        let certificate = match (given(cert_file), given(key_file)) {
-            (Some(certificate), Some(key)) => Some(CertificateFiles::new(certificate, key)),
-            (None, None) => None,
-            _ => bail!("servingInfo in --config: give certFile and keyFile together"),
+            tls.are_given().then(|| tls.profile()).transpose()?
         };
         Ok(Port {
             address: given(listen).or(given(bind_address)).unwrap_or_else(|| "0.0.0.0:8443".into()),
@@ -75,6 +64,18 @@ impl Flags {
             metrics_are_open: config.and_then(|file| file.authorization.as_ref()?.disabled) == Some(true),
         })
     }
+}
+
+pub fn certificate_files(serving: &ServingInfo) -> Result<Option<CertificateFiles>> {
+    match (given::<String>(serving.cert_file.clone()), given::<String>(serving.key_file.clone())) {
+        (Some(certificate), Some(key)) => Ok(Some(CertificateFiles::new(pod::path(certificate), pod::path(key)))),
+        (None, None) => Ok(None),
+        _ => bail!("servingInfo in --config: give certFile and keyFile together"),
+    }
+}
+
+pub fn mounted_certificate() -> CertificateFiles {
+    CertificateFiles::new(pod::path(MOUNTED_CERTIFICATE), pod::path(MOUNTED_KEY))
 }
 
 impl Port {
@@ -88,8 +89,7 @@ impl Port {
     ) -> Result<()> {
         let Self { address, profile, certificate, metrics_are_open } = self;
         let is_required = certificate.is_some();
-        let files =
-            certificate.unwrap_or_else(|| CertificateFiles::new(MOUNTED_CERTIFICATE.into(), MOUNTED_KEY.into()));
+        let files = certificate.unwrap_or_else(mounted_certificate);
         let pair = if is_required || files.exist() { files.load() } else { tls::self_signed() }?;
         let tls = Arc::new(ServerTls::new(profile.clone().unwrap_or_default(), pair));
         if profile.is_none() {

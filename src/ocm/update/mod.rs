@@ -4,6 +4,7 @@
 
 mod difference;
 mod go_hash;
+pub mod pace;
 
 use anyhow::{Result, ensure};
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};

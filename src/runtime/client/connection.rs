@@ -44,6 +44,11 @@ impl Connection {
         Client::new(self.clone(), user_agent, rate)
     }
 
+    /// The server's host and port.
+    pub fn host(&self) -> String {
+        self.transport.borrow().server.authority().map(ToString::to_string).unwrap_or_default()
+    }
+
     /// The authorities that the server is checked against, as PEM.
     pub fn authorities(&self) -> Option<Vec<u8>> {
         self.transport.borrow().credentials.authorities.clone()

@@ -62,12 +62,19 @@ impl Dialer {
 
 /// The variables that Go reads. `ALL_PROXY` is not among them.
 fn environment(server: &Uri) -> Matcher {
-    let read = |name: &str| {
-        let spellings = [name.to_owned(), name.to_lowercase()];
-        spellings.iter().filter_map(|name| env::var(name).ok()).find(|value| !value.is_empty()).unwrap_or_default()
-    };
-    let exempt = exemptions(&read("NO_PROXY"), server);
-    Matcher::builder().http(read("HTTP_PROXY")).https(read("HTTPS_PROXY")).no(exempt).build()
+    let exempt = exemptions(&variable("NO_PROXY"), server);
+    Matcher::builder().http(variable("HTTP_PROXY")).https(variable("HTTPS_PROXY")).no(exempt).build()
+}
+
+fn variable(name: &str) -> String {
+    let spellings = [name.to_owned(), name.to_lowercase()];
+    spellings.iter().filter_map(|name| env::var(name).ok()).find(|value| !value.is_empty()).unwrap_or_default()
+}
+
+/// The proxy that a Go program would take to `server`, for a client that does its own dialling.
+pub fn proxy_to(server: &Uri) -> Option<String> {
+    environment(server).intercept(server).filter(|_| !is_loopback(server))?;
+    Some(variable(if server.scheme_str() == Some("http") { "HTTP_PROXY" } else { "HTTPS_PROXY" }))
 }
 
 /// Respells the entries of `NO_PROXY` that Go reads and hyper does not: `*.domain`, `host:port`, and `*` for addresses.

@@ -14,6 +14,10 @@ pub enum Error {
     Unreadable { expected: &'static str, line: usize, column: usize },
     #[error("{0:?} cannot be a name: it must not be empty, '.' or '..', nor hold '/' or '%'")]
     BadName(String),
+    #[error("cannot act as the service account {account}: {cause}")]
+    NoToken { account: String, cause: String },
+    #[error(transparent)]
+    ReadOnly(#[from] crate::runtime::read_only::Refusal),
 }
 
 impl Error {

@@ -1,16 +1,57 @@
 //! Reads a kubeconfig as client-go does, where kube would read it otherwise.
 
-use std::path::Path;
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kube::config::{AuthInfo, Cluster, ExecInteractiveMode, Kubeconfig};
+use parking_lot::Mutex;
 use secrecy::ExposeSecret as _;
+use tempfile::TempDir;
 
 use super::source::without_excerpt;
-use crate::runtime::files;
+use crate::runtime::{files, pod};
+
+#[derive(Debug, thiserror::Error)]
+#[error("a kubeconfig that comes from the cluster may not use exec or auth-provider here: pass one of your own")]
+pub struct RunsProgram;
+
+static CONFINED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// A private folder for files out of a cluster. Any kubeconfig in it is read as by [`confine`].
+pub fn confined_folder() -> io::Result<TempDir> {
+    // A workload's copy is removed even if this process is killed.
+    let parent = pod::copy().unwrap_or_else(std::env::temp_dir);
+    fs::create_dir_all(&parent)?;
+    let folder = tempfile::tempdir_in(parent)?;
+    CONFINED.lock().push(folder.path().into());
+    Ok(folder)
+}
 
 pub fn read(path: &Path) -> Result<Kubeconfig> {
-    parse(&files::read_text(path)?, path.parent().unwrap_or(path))
+    let mut kubeconfig = parse(&files::read_text(path)?, path.parent().unwrap_or(path))?;
+    let mut roots = pod::copy().into_iter().chain(CONFINED.lock().clone());
+    if let Some(root) = roots.find(|root| path.starts_with(root)) {
+        confine(&mut kubeconfig, &root)?;
+    }
+    Ok(kubeconfig)
+}
+
+/// A kubeconfig that came out of a cluster must not run this machine's programs, nor send its files anywhere.
+pub fn confine(kubeconfig: &mut Kubeconfig, root: &Path) -> Result<()> {
+    let clusters = kubeconfig.clusters.iter_mut().flat_map(|named| &mut named.cluster);
+    let mut paths: Vec<_> = clusters.map(|cluster| &mut cluster.certificate_authority).collect();
+    for user in kubeconfig.auth_infos.iter_mut().flat_map(|named| &mut named.auth_info) {
+        ensure!(user.exec.is_none() && user.auth_provider.is_none(), RunsProgram);
+        paths.extend([&mut user.client_certificate, &mut user.client_key, &mut user.token_file]);
+    }
+    for path in paths.into_iter().flatten() {
+        let named = Path::new(path);
+        *path = pod::beneath(root, named.strip_prefix(root).unwrap_or(named)).display().to_string();
+    }
+    Ok(())
 }
 
 pub fn parse(text: &str, folder: &Path) -> Result<Kubeconfig> {

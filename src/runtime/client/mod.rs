@@ -1,10 +1,13 @@
 //! The Kubernetes API client: JSON in, bytes out, so that each caller parses only what it reads.
 
+mod account;
 mod connection;
 mod dial;
 mod error;
+mod inspection;
 mod kubeconfig;
 mod path;
+pub mod rehearsal;
 mod source;
 mod throttle;
 mod transport;
@@ -14,7 +17,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{
     Method, Request, Response, StatusCode,
-    header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT},
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, USER_AGENT},
 };
 use http_body_util::{BodyExt as _, Full, Limited};
 use hyper::body::Incoming;
@@ -26,18 +29,18 @@ use tokio::{
 };
 use tracing::trace;
 
+use self::transport::{Lane, Transport};
 pub use self::{
+    account::Account,
     connection::Connection,
+    dial::proxy_to,
     error::Error,
+    kubeconfig::{RunsProgram, confined_folder},
     path::{Path, Resource},
     source::{Source, current_cluster, without_excerpt},
-    throttle::Rate,
+    throttle::{Bucket, Rate},
 };
-use self::{
-    throttle::Bucket,
-    transport::{Lane, Transport},
-};
-use super::metrics::REST_CLIENT;
+use super::{metrics::REST_CLIENT, read_only};
 
 pub const DEFAULT_USER_AGENT: &str = concat!("deckhand/", env!("CARGO_PKG_VERSION"));
 /// etcd stores at most 1.5 MiB by default; JSON with managed fields can be several times that.
@@ -49,6 +52,8 @@ const MAX_RETRIES: u32 = 10;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
 
 const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+const APPLY_PATCH: &str = "application/apply-patch+yaml";
 
 #[derive(Clone)]
 pub struct Client {
@@ -56,6 +61,7 @@ pub struct Client {
     user_agent: &'static str,
     bucket: Option<Arc<Bucket>>,
     impersonated: Option<Arc<str>>,
+    account: Option<Arc<Account>>,
 }
 
 /// The body of a successful reply.
@@ -64,6 +70,16 @@ pub struct Reply(pub Bytes);
 impl Reply {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_slice(&self.0).map_err(|error| Error::unreadable::<T>(&error))
+    }
+
+    /// Of a listing without pages. A reply that lacks them is an error, and not an empty list.
+    pub fn items<T: DeserializeOwned>(&self) -> Result<Vec<T>, Error> {
+        #[derive(serde::Deserialize)]
+        struct List<T> {
+            items: Vec<T>,
+        }
+
+        Ok(self.parse::<List<T>>()?.items)
     }
 }
 
@@ -76,7 +92,13 @@ struct Call<'a> {
 
 impl Client {
     fn new(connection: Arc<Connection>, user_agent: &'static str, rate: Option<Rate>) -> Self {
-        Self { connection, user_agent, bucket: rate.and_then(Bucket::new).map(Arc::new), impersonated: None }
+        Self {
+            connection,
+            user_agent,
+            bucket: rate.and_then(Bucket::new).map(Arc::new),
+            impersonated: None,
+            account: None,
+        }
     }
 
     /// The same client, acting with the rights of `user`.
@@ -84,7 +106,15 @@ impl Client {
         Self { impersonated: Some(user.into()), ..self.clone() }
     }
 
+    /// The same client, with the tokens of `account`. Its connection must have no credentials of its own.
+    pub fn acting_as(self, account: Arc<Account>) -> Self {
+        Self { account: Some(account), ..self }
+    }
+
     pub async fn get(&self, path: &Path) -> Result<Reply, Error> {
+        if rehearsal::is_on() {
+            return Box::pin(rehearsal::get(self, path)).await;
+        }
         self.list(path).await?.collect().await
     }
 
@@ -105,11 +135,21 @@ impl Client {
     }
 
     pub async fn merge(&self, path: &Path, patch: &Value) -> Result<Reply, Error> {
-        self.write(Method::PATCH, path, "application/merge-patch+json", patch).await
+        self.write(Method::PATCH, path, MERGE_PATCH, patch).await
+    }
+
+    /// A strategic merge patch, which merges lists such as conditions and finalizers by key. Built-in kinds only.
+    pub async fn merge_by_key(&self, path: &Path, patch: &Value) -> Result<Reply, Error> {
+        self.write(Method::PATCH, path, "application/strategic-merge-patch+json", patch).await
+    }
+
+    /// A JSON patch, whose `test` steps guard single fields where a resource version would guard them all.
+    pub async fn edit(&self, path: &Path, steps: &Value) -> Result<Reply, Error> {
+        self.write(Method::PATCH, path, "application/json-patch+json", steps).await
     }
 
     pub async fn server_side_apply(&self, path: &Path, object: &Value) -> Result<Reply, Error> {
-        self.write(Method::PATCH, path, "application/apply-patch+yaml", object).await
+        self.write(Method::PATCH, path, APPLY_PATCH, object).await
     }
 
     /// Deletes the very instance and version given, and leaves its dependents to the garbage collector.
@@ -134,6 +174,12 @@ impl Client {
     }
 
     async fn write(&self, method: Method, path: &Path, kind: &'static str, body: &Value) -> Result<Reply, Error> {
+        if rehearsal::is_on() {
+            return Box::pin(rehearsal::write(self, method, path, kind, body)).await;
+        }
+        if !(method == Method::POST && path.stores_nothing()) {
+            read_only::permit(format_args!("{method} {path}"))?;
+        }
         let body = Some((kind, serde_json::to_vec(body).unwrap_or_default().into()));
         self.send(&Call { method, path, body, is_watch: false }).await?.collect().await
     }
@@ -157,12 +203,19 @@ impl Client {
             let refusal = Error::refusal(head.status, &body.collect().await.map(|reply| reply.0).unwrap_or_default());
             if let Some(delay) = retry_after(&head).filter(|_| retries < MAX_RETRIES) {
                 tokio::time::sleep(delay).await;
-            } else if !(refusal.is_unauthorized() && retries == 0 && self.connection.replace(&transport).await) {
+            } else if !(refusal.is_unauthorized() && retries == 0 && self.renew_credentials(&transport).await) {
                 return Err(refusal);
             }
             REST_CLIENT.retried(&call.method, &transport.server, head.status);
             retries += 1;
         }
+    }
+
+    /// True if there are newer ones to try.
+    async fn renew_credentials(&self, refused: &Arc<Transport>) -> bool {
+        let Some(account) = &self.account else { return self.connection.replace(refused).await };
+        account.discard_token().await;
+        true
     }
 
     async fn send_once(
@@ -181,6 +234,9 @@ impl Client {
         }
         if let Some(user) = &self.impersonated {
             request = request.header("impersonate-user", &**user);
+        }
+        if let Some(account) = &self.account {
+            request = request.header(AUTHORIZATION, account.bearer().await?);
         }
         if let Some(lane) = lane {
             request = request.extension(lane);

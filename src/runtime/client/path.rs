@@ -72,6 +72,18 @@ impl Path {
         self
     }
 
+    /// Whether a POST to it only asks a question: a review, or a dry run.
+    pub(super) fn stores_nothing(&self) -> bool {
+        let reviews = ["/apis/authorization.k8s.io/", "/apis/authentication.k8s.io/"];
+        reviews.iter().any(|group| self.text.starts_with(group))
+            || self.query.split(['?', '&']).any(|pair| pair == "dryRun=All")
+    }
+
+    pub(super) fn parameter(&self, key: &str) -> Option<String> {
+        let mut pairs = form_urlencoded::parse(self.query.trim_start_matches('?').as_bytes());
+        pairs.find(|(name, _)| name == key).map(|(_, value)| value.into_owned())
+    }
+
     pub(super) fn to_uri(&self) -> Result<String, Error> {
         match &self.bad_segment {
             Some(segment) => Err(Error::BadName(segment.clone())),

@@ -12,7 +12,7 @@ use secrecy::ExposeSecret as _;
 use serde_json::json;
 
 use super::kubeconfig;
-use crate::runtime::{files, pod};
+use crate::runtime::{files, flags::given, pod, read_only};
 
 #[derive(Clone)]
 pub enum Source {
@@ -25,6 +25,13 @@ pub enum Source {
         certificate: Option<Vec<u8>>,
         key: Option<Vec<u8>>,
     },
+    /// Another source's credentials, for a server at another address. As in client-go, a pod's account is not used.
+    Redirected {
+        source: Box<Source>,
+        server: String,
+    },
+    /// Another source's server, without its credentials.
+    Anonymous(Box<Source>),
 }
 
 /// Everything that a source's files held at one moment.
@@ -49,15 +56,25 @@ impl Source {
         Self::Files(vec![path.to_owned()])
     }
 
-    /// `--kubeconfig`, else `KUBECONFIG`, else the pod's service account. Never `~/.kube/config` unasked:
-    /// a controller must not start on whichever cluster its operator last looked at.
+    /// `--kubeconfig`, else `KUBECONFIG`, else the pod's service account. `~/.kube/config` serves only a process that
+    /// cannot write: a controller must not start on whichever cluster its operator last looked at.
     pub fn choose(flag: Option<&Path>) -> Self {
         if let Some(path) = flag {
             return Self::file(path);
         }
         let listed = env::var_os("KUBECONFIG").unwrap_or_default();
         let paths: Vec<_> = env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect();
-        if paths.is_empty() { Self::InCluster } else { Self::Files(paths) }
+        if !paths.is_empty() {
+            return Self::Files(paths);
+        }
+        let may_use_home = read_only::is_on() && env::var_os("KUBERNETES_SERVICE_HOST").is_none();
+        let home = env::home_dir().map(|home| home.join(".kube/config")).filter(|file| may_use_home && file.exists());
+        home.map_or(Self::InCluster, |file| Self::file(&file))
+    }
+
+    /// [`Self::choose`], for a flag whose empty value stands for none.
+    pub fn from_flag(flag: Option<String>) -> Self {
+        Self::choose(given::<PathBuf>(flag).as_deref())
     }
 
     pub fn load(&self) -> Result<Settings> {
@@ -69,6 +86,27 @@ impl Source {
             Self::InCluster => load_in_cluster(),
             Self::Secret { kubeconfig, certificate, key } => {
                 load_secret(kubeconfig, certificate.as_deref(), key.as_deref())
+            }
+            Self::Redirected { source, server } => {
+                let url = if server.contains("://") { server.clone() } else { format!("https://{server}") };
+                let cluster_url = url.parse().with_context(|| format!("{server:?} is not a server's URL"))?;
+                if matches!(**source, Self::InCluster) {
+                    return Ok(Settings {
+                        config: Config::new(cluster_url),
+                        credentials: Credentials::default(),
+                        proxy_url: None,
+                    });
+                }
+                let settings = source.load()?;
+                let mut config = settings.config;
+                config.cluster_url = cluster_url;
+                Ok(Settings { config, ..settings })
+            }
+            Self::Anonymous(source) => {
+                let Settings { mut config, credentials, proxy_url } = source.load()?;
+                config.auth_info = kube::config::AuthInfo::default();
+                let credentials = Credentials { authorities: credentials.authorities, ..Credentials::default() };
+                Ok(Settings { config, credentials, proxy_url })
             }
         }
     }
@@ -109,6 +147,10 @@ fn load_secret(kubeconfig: &[u8], certificate: Option<&[u8]>, key: Option<&[u8]>
         if user.client_key_data.as_ref().is_none_or(|data| data.expose_secret().is_empty()) {
             user.client_key_data = key.map(|pem| BASE64.encode(pem).into());
         }
+    }
+    if read_only::is_on() {
+        // This may be an operator's own machine.
+        kubeconfig::confine(&mut kubeconfig, &pod::copy().unwrap_or_else(|| "/dev/null".into()))?;
     }
     settings_of(kubeconfig)
 }

@@ -1,8 +1,8 @@
 //! Leaves it to the API server to say who a caller is, and whether it may read a path.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use aws_lc_rs::digest::{self, SHA256};
 use http::{StatusCode, header::AUTHORIZATION, request::Parts};
 use k8s_openapi::api::{
@@ -28,6 +28,7 @@ use tracing::{debug, warn};
 use super::listener::CallerChain;
 use crate::runtime::{
     client::{Client, Resource},
+    files,
     object::Object,
     x509::Certificate,
 };
@@ -46,8 +47,18 @@ const FORBIDDEN: Refusal = (StatusCode::FORBIDDEN, "Forbidden: this needs the ve
 const BUSY: Refusal = (StatusCode::TOO_MANY_REQUESTS, "Too many requests\n");
 const UNDECIDED: Refusal = (StatusCode::INTERNAL_SERVER_ERROR, "The API server could not review this request\n");
 
+/// Who may sign a caller's certificate.
+pub enum ClientAuthorities {
+    /// Those that the API server trusts.
+    Published,
+    File(PathBuf),
+    Nobody,
+}
+
 pub struct Access {
-    client: Client,
+    authenticator: Client,
+    authorizer: Client,
+    authorities: ClientAuthorities,
     reviews: Semaphore,
     /// When each recent caller was let in, by a hash of its request's path and credentials.
     allowed: Mutex<HashMap<Vec<u8>, Instant>>,
@@ -55,7 +66,17 @@ pub struct Access {
 
 impl Access {
     pub fn new(client: Client) -> Self {
-        Self { client, reviews: Semaphore::new(MAX_REVIEWS_AT_ONCE), allowed: Mutex::default() }
+        Self::delegated(client.clone(), client, ClientAuthorities::Published)
+    }
+
+    pub fn delegated(authenticator: Client, authorizer: Client, authorities: ClientAuthorities) -> Self {
+        Self {
+            authenticator,
+            authorizer,
+            authorities,
+            reviews: Semaphore::new(MAX_REVIEWS_AT_ONCE),
+            allowed: Mutex::default(),
+        }
     }
 
     pub async fn check(&self, request: &Parts) -> Result<(), Refusal> {
@@ -90,7 +111,7 @@ impl Access {
             }
         }
         let review = json!({ "spec": { "token": token? } });
-        let reply = self.client.create(&Resource::of::<TokenReview>().collection(""), &review).await;
+        let reply = self.authenticator.create(&Resource::of::<TokenReview>().collection(""), &review).await;
         match reply.and_then(|reply| reply.parse::<Object<IgnoredAny, TokenReviewStatus>>()) {
             Ok(Object { status, .. }) => status.user.filter(|_| status.authenticated == Some(true)),
             Err(error) => {
@@ -100,10 +121,20 @@ impl Access {
         }
     }
 
+    async fn authorities(&self) -> Result<String> {
+        match &self.authorities {
+            ClientAuthorities::Published => {
+                let published = Resource::of::<ConfigMap>().object("kube-system", "extension-apiserver-authentication");
+                let published: Value = self.authenticator.get(&published).await?.parse()?;
+                Ok(published["data"]["client-ca-file"].as_str().context("the cluster has no client CA")?.into())
+            }
+            ClientAuthorities::File(path) => Ok(files::read_text(path)?),
+            ClientAuthorities::Nobody => bail!("no authority is trusted"),
+        }
+    }
+
     async fn holder_of(&self, leaf: &CertificateDer<'_>, intermediates: &[CertificateDer<'_>]) -> Result<UserInfo> {
-        let published = Resource::of::<ConfigMap>().object("kube-system", "extension-apiserver-authentication");
-        let published: Value = self.client.get(&published).await?.parse()?;
-        let authorities = published["data"]["client-ca-file"].as_str().context("the cluster has no client CA")?;
+        let authorities = self.authorities().await?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authorities.as_bytes()).flatten());
         let verifier =
@@ -123,7 +154,7 @@ impl Access {
             "extra": user.extra,
             "nonResourceAttributes": { "verb": "get", "path": path },
         }});
-        let reply = self.client.create(&Resource::of::<SubjectAccessReview>().collection(""), &review).await;
+        let reply = self.authorizer.create(&Resource::of::<SubjectAccessReview>().collection(""), &review).await;
         match reply.and_then(|reply| reply.parse::<Value>()) {
             Ok(review) if review["status"]["allowed"] == true => Ok(()),
             Ok(_) => Err(FORBIDDEN),

@@ -10,6 +10,8 @@ use axum::{
 use http::StatusCode;
 use parking_lot::Mutex;
 
+use crate::runtime::shutdown::Shutdown;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Endpoint {
     Health,
@@ -32,6 +34,13 @@ pub struct Health(Arc<Mutex<Vec<Check>>>);
 impl Health {
     pub fn add(&self, endpoint: Endpoint, name: &'static str, run: impl Fn() -> Verdict + Send + 'static) {
         self.0.lock().push(Check { endpoint, name, run: Box::new(run) });
+    }
+
+    pub fn unready_at(&self, shutdown: &Shutdown) {
+        let shutdown = shutdown.clone();
+        self.add(Endpoint::Ready, "shutdown", move || {
+            if shutdown.is_requested() { Err("the process is shutting down".into()) } else { Ok(None) }
+        });
     }
 
     pub(super) fn routes(self) -> Router {

@@ -1,6 +1,7 @@
 //! TLS for the process's own port. The profile and the certificate can change under a running server.
 
 mod certificate;
+mod flags;
 mod profile;
 
 use std::sync::Arc;
@@ -21,7 +22,8 @@ use rustls::{
 
 pub use self::{
     certificate::{CertificateFiles, key_pair, self_signed},
-    profile::{Profile, is_known_suite},
+    flags::{Flags, split_suites},
+    profile::{Profile, is_known_suite, is_served_suite},
 };
 
 pub struct ServerTls(Mutex<(Profile, Arc<CertifiedKey>)>);

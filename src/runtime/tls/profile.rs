@@ -71,6 +71,10 @@ pub fn is_known_suite(name: &str) -> bool {
     look_up(name).is_some()
 }
 
+pub fn is_served_suite(name: &str) -> bool {
+    matches!(look_up(name), Some(Known::Served(_)))
+}
+
 fn look_up(name: &str) -> Option<Known> {
     let (exchange, cipher) = name.strip_prefix("TLS_").map(|rest| rest.split_once("_WITH_").unwrap_or(("", rest)))?;
     Some(Known::Served(match (exchange, cipher) {

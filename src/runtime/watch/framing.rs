@@ -128,4 +128,18 @@ mod tests {
             assert_eq!(found, items());
         }
     }
+
+    #[test]
+    fn fuzz_a_list_gives_the_items_that_serde_finds() {
+        let list = json!({ "kind": "List", "items": items(), "metadata": { "continue": "x" } });
+        crate::fuzz::texts(&[&list.to_string(), &format!("{list:#}")], |text| {
+            let (mut splitter, mut found) = (ListItems::default(), Vec::new());
+            splitter.feed(text.as_bytes(), |item| found.push(serde_json::from_slice::<Value>(item).ok()));
+            if let Ok(whole) = serde_json::from_str::<Value>(text)
+                && let Some(items) = whole["items"].as_array().filter(|items| items.iter().all(Value::is_object))
+            {
+                assert_eq!(found, items.iter().cloned().map(Some).collect::<Vec<_>>());
+            }
+        });
+    }
 }

@@ -10,10 +10,12 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use self::framing::{Lines, ListItems};
+use self::framing::Lines;
+pub use self::framing::ListItems;
 use super::{
     backoff::Backoff,
-    client::{Client, Error, MAX_OBJECT_BYTES, Path},
+    client::{Client, Error, MAX_OBJECT_BYTES, Path, rehearsal},
+    read_only,
 };
 
 const PAGE_SIZE: &str = "500";
@@ -97,7 +99,15 @@ impl Watch {
         Self { longest_pause, ..self }
     }
 
+    /// A command that only looks needs one view of things, and no right to watch. There it lists once and stands still.
     pub async fn run(self, sink: &mut (dyn FnMut(Event<'_>) + Send)) -> Infallible {
+        if read_only::is_on() {
+            match self.list(sink).await {
+                Ok(_) => sink(Event::Live),
+                Err(error) => sink(Event::Stalled(&error)),
+            }
+            return std::future::pending().await;
+        }
         let mut backoff = Backoff::new(Duration::from_millis(250), self.longest_pause);
         let mut position = None;
         let mut stalled = false;
@@ -130,10 +140,10 @@ impl Watch {
     pub async fn list_once(&self, each: &mut (dyn FnMut(&[u8]) + Send)) -> Result<(), Error> {
         let mut sink = |event: Event<'_>| {
             if let Event::Present(item) = event {
-                each(item.json);
+                rehearsal::listed(&self.client, &self.collection, &item, each);
             }
         };
-        self.list(&mut sink).await.map(drop)
+        rehearsal::reading(&self.client, &self.collection, Box::pin(self.list(&mut sink))).await.map(drop)
     }
 
     /// Runs one watch request from `position`, listing first if there is none.

@@ -8,6 +8,7 @@ mod hub_connection;
 mod install;
 mod invalid;
 mod moves;
+mod plan;
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -26,7 +27,12 @@ const A_WHILE: Duration = Duration::from_secs(2);
 
 /// For tests that keep to a Klusterlet and a namespace of their own.
 fn shared() -> &'static Operator {
-    static SHARED: LazyLock<Operator> = LazyLock::new(|| private(&[]));
+    static SHARED: LazyLock<Operator> = LazyLock::new(|| {
+        let operator = private(&[]);
+        // The last Klusterlet to go takes the add-on namespace along, and here it would never come back.
+        install(&operator, "anchor", "Singleton", &json!({}));
+        operator
+    });
     &SHARED
 }
 

@@ -9,6 +9,7 @@ mod hosted;
 mod inventory;
 mod joining;
 mod multiple_hubs;
+mod plan;
 mod rotation;
 mod starting_over;
 mod status;

@@ -1,4 +1,4 @@
-use lab::{Agent, consistently, eventually, object::manifest_statuses};
+use lab::{Agent, Onlooker, consistently, eventually, object::manifest_statuses};
 use serde_json::{Value, json};
 
 use super::{A_WHILE, cel, joined, spec, verdict, wait_manifest};
@@ -85,12 +85,16 @@ fn a_completed_work_is_never_applied_again_and_its_time_to_live_is_left_to_the_h
 
 #[test]
 fn a_work_is_applied_again_once_its_completion_rule_is_removed() {
-    let agent = joined(&[]);
+    let mut agent = joined(&[]);
     let work = |round, rules| spec(&[agent.config_map("c", &json!({"round": round}))], "configmaps", rules);
     agent.create_work("w", &work("1", json!({"conditionRules": [cel("Complete", "true")]})));
     agent.wait_work_condition("w", "Complete", "True");
 
-    agent.update_work("w", &work("2", json!({})));
-    let path = agent.workload_path("v1", "configmaps/c");
+    let edited = work("2", json!({}));
+    agent.terminate();
+    agent.update_work("w", &edited);
+    let plan = Onlooker::new(agent.managed()).plan(crate::BINARY, &[&["agent".to_owned()], agent.flags()].concat());
+    assert_eq!(plan.assert_code(3).fields("update ConfigMap"), ["data.round: 1 -> 2"]);
+    let path = agent.start().workload_path("v1", "configmaps/c");
     eventually("the edit arrives", || agent.managed().get(&path).is_some_and(|live| live["data"]["round"] == "2"));
 }

@@ -1,6 +1,7 @@
 //! ManifestWorks, through the agent.
 
 mod applying;
+mod brake;
 mod deletion;
 mod drift;
 mod eviction;
@@ -10,6 +11,7 @@ mod fixtures;
 mod kinds;
 mod limits;
 mod ownership;
+mod plan;
 mod steady_state;
 mod strategies;
 mod takeover;

@@ -89,6 +89,7 @@ fn a_takeover_writes_nothing_and_then_repairs_and_deletes_what_it_found() {
     let objects = apply_as_go(&agent, &workload(&agent));
     let (work, record) = (agent.work("app"), agent.applied_work("app"));
     agent.start().catch_up();
+    super::plan::plan(&agent).assert_code(0);
     agent.assert_untouched(&objects);
     assert_eq!((agent.work("app"), agent.applied_work("app")), (work, record));
     let writes: Vec<_> = agent.writes().into_iter().filter(|write| !write.name.ends_with("marker")).collect();

@@ -178,6 +178,13 @@ impl Api {
         block_on(async { tokio::time::timeout(PATIENCE, exchange).await? }).context(action)
     }
 
+    /// Sends somebody else's request, headers and all, and gives the reply whatever its status.
+    pub(crate) async fn pass_on(&self, mut request: Request<String>) -> Result<Response<Incoming>> {
+        let path = request.uri().path_and_query().context("the request has no path")?;
+        *request.uri_mut() = format!("{}{path}", self.server).parse()?;
+        Ok(self.http.request(request).await?)
+    }
+
     pub(crate) async fn send(
         &self,
         method: Method,

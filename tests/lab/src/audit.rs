@@ -67,6 +67,13 @@ impl AuditLog {
         Ok(self.by_user.get(user).cloned().unwrap_or_default())
     }
 
+    pub fn requests_since(&mut self, time: SystemTime) -> Result<Vec<AuditedRequest>> {
+        self.catch_up().with_context(|| format!("read {}", self.path.display()))?;
+        let mut requests: Vec<_> = self.by_user.values().flatten().filter(|it| it.time >= time).cloned().collect();
+        requests.sort_by_key(|request| request.time);
+        Ok(requests)
+    }
+
     fn catch_up(&mut self) -> Result<()> {
         let mut reader = BufReader::new(File::open(&self.path)?);
         reader.seek(SeekFrom::Start(self.offset))?;

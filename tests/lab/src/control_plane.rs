@@ -25,7 +25,9 @@ pub struct ControlPlane {
     api: Api,
     authority: Authority,
     audit: Mutex<AuditLog>,
+    /// They end with kube-apiserver and etcd.
     daemons: Mutex<Vec<Process>>,
+    api_server_flags: Vec<String>,
     port: Port,
     _etcd_ports: [Port; 2],
     sandbox: Sandbox,
@@ -58,7 +60,8 @@ impl ControlPlane {
         };
         let mut etcd = run(Tool::Etcd, etcd_flags(&etcd_ports))?;
         etcd.wait_until("etcd listens", || std::net::TcpStream::connect(etcd_ports[0].address()).ok())?;
-        let mut api_server = run(Tool::ApiServer, api_server_flags(&port, &etcd_ports[0], flags))?;
+        let api_server_flags = api_server_flags(&port, &etcd_ports[0], flags);
+        let mut api_server = run(Tool::ApiServer, api_server_flags.clone())?;
         // `/readyz` does not wait for the built-in namespaces.
         for path in ["/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"] {
             api_server.wait_until(&format!("kube-apiserver serves {path}"), || api.get(path).ok().flatten())?;
@@ -69,7 +72,36 @@ impl ControlPlane {
         }
 
         let audit = Mutex::new(AuditLog::new(sandbox.log_path("audit")));
-        Ok(Self { admin, api, authority, audit, daemons: Mutex::new(daemons), port, _etcd_ports: etcd_ports, sandbox })
+        Ok(Self {
+            admin,
+            api,
+            authority,
+            audit,
+            daemons: Mutex::new(daemons),
+            api_server_flags,
+            port,
+            _etcd_ports: etcd_ports,
+            sandbox,
+        })
+    }
+
+    pub fn start_scheduler(&self) -> Result<()> {
+        // If it misses the event that frees a waiting pod, it would look again only after five minutes.
+        let retry = "--pod-max-in-unschedulable-pods-duration=10s";
+        let flags = ["--kubeconfig=kubeconfig", "--secure-port=0", "--leader-elect=false", retry];
+        let mut command = self.sandbox.command(&Tool::Scheduler.path()?)?;
+        lock(&self.daemons).insert(0, self.sandbox.spawn(Tool::Scheduler.name(), command.args(flags))?);
+        Ok(())
+    }
+
+    /// Kills kube-apiserver, and waits until another is ready on the same etcd.
+    pub fn restart_api_server(&self) -> Result<()> {
+        let mut daemons = lock(&self.daemons);
+        let api_server = daemons.iter_mut().nth_back(1).context("there is no kube-apiserver")?;
+        api_server.kill();
+        let mut command = self.sandbox.command(&Tool::ApiServer.path()?)?;
+        *api_server = self.sandbox.spawn(Tool::ApiServer.name(), command.args(&self.api_server_flags))?;
+        api_server.wait_until("kube-apiserver is ready again", || self.api.get("/readyz").ok().flatten()).map(drop)
     }
 
     /// Fails, with the end of its log, if one of the daemons has exited.
@@ -139,6 +171,12 @@ impl ControlPlane {
     #[track_caller]
     pub fn requests_of(&self, user: &str) -> Vec<AuditedRequest> {
         must(lock(&self.audit).requests_of(user))
+    }
+
+    /// Like [`requests_of`](Self::requests_of), for all users together.
+    #[track_caller]
+    pub fn requests_since(&self, time: SystemTime) -> Vec<AuditedRequest> {
+        must(lock(&self.audit).requests_since(time))
     }
 
     #[track_caller]

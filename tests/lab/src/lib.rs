@@ -17,16 +17,22 @@
 //! eventually("the ConfigMap is back", || agent.managed().get(&path));
 //! ```
 
+pub mod alibaba;
 mod api;
 mod assets;
 mod audit;
+pub mod cloud;
 mod control_plane;
 mod digest;
+pub mod disk;
 mod drift;
+mod gateway;
+pub mod gce;
 mod kubeconfig;
 mod mirror;
 pub mod object;
 mod ocm;
+mod onlooker;
 mod pki;
 mod port;
 mod probe;
@@ -45,9 +51,11 @@ pub use assets::Tool;
 pub use audit::AuditedRequest;
 pub use control_plane::ControlPlane;
 pub use drift::time_repair;
+pub use gateway::Gateway;
 pub use kubeconfig::{Credential, Kubeconfig};
 pub use mirror::Mirror;
 pub use ocm::{AGENT_NAMESPACE, Admission, Agent, Lab, OPERATOR_NAMESPACE, Operator, Replica};
+pub use onlooker::{Onlooker, Preview};
 pub use pki::{Identity, Subject, server_identity, validity_of};
 pub use port::Port;
 pub use probe::{Probe, ProbeReply};

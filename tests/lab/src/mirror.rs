@@ -49,6 +49,11 @@ impl Mirror {
         lock(&self.objects).values().filter(|object| wanted(object)).cloned().collect()
     }
 
+    /// What `pick` makes of the objects, without copying them.
+    pub fn pick<T>(&self, pick: impl FnMut(&Value) -> Option<T>) -> Vec<T> {
+        lock(&self.objects).values().filter_map(pick).collect()
+    }
+
     pub fn count(&self, wanted: impl Fn(&Value) -> bool) -> usize {
         lock(&self.objects).values().filter(|object| wanted(object)).count()
     }

@@ -86,8 +86,10 @@ pub fn long_validity() -> Range<SystemTime> {
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
-/// Loopback, and the addresses that the real-node test gives its clusters inside its own network namespace.
-const SERVER_NAMES: [&str; 5] = ["127.0.0.1", "localhost", "10.96.0.1", "10.96.0.2", "10.96.0.3"];
+/// Loopback, the addresses that the real-node test gives its clusters inside its own network namespace, and the
+/// Service of the disk-config webhooks.
+const SERVER_NAMES: [&str; 6] =
+    ["127.0.0.1", "localhost", "10.96.0.1", "10.96.0.2", "10.96.0.3", "discoblocks-webhook-service.kube-system.svc"];
 
 impl Authority {
     pub fn new() -> Result<Self> {
@@ -103,8 +105,12 @@ impl Authority {
     }
 
     pub fn issue_server(&self) -> Result<Identity> {
+        self.issue_server_for(&SERVER_NAMES)
+    }
+
+    pub fn issue_server_for(&self, names: &[&str]) -> Result<Identity> {
         let key = KeyPair::generate()?;
-        let mut params = CertificateParams::new(SERVER_NAMES.map(String::from))?;
+        let mut params = CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>())?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         Ok(Identity { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
     }

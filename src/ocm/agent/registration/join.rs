@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use super::{
     HUB_ACCEPTED, Hub, Tasks,
-    credential::{Enrolment, HubCredential, HubSecret, Progress, Signing},
+    credential::{CERTIFICATE, Enrolment, HubCredential, HubSecret, KEY, Progress, Signing},
     flags::{Driver, Options},
 };
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
         client::{Connection, Error, Source},
         conditions::Conditions as _,
         patch,
-        secret::Data,
+        secret::{self, Data},
     },
 };
 
@@ -38,14 +38,7 @@ pub async fn run(
     secret: &HubSecret,
 ) -> Result<()> {
     let mut tasks = Tasks::new();
-    let connection = Connection::open(Source::file(&credential.bootstrap)).await?;
-    let hub = Hub::watch(&connection, &credential.identity.cluster, &mut tasks);
-    let ca_bundle = BASE64.encode(spoke.authorities().unwrap_or_default());
-    let configs: Vec<_> = options
-        .external_urls
-        .iter()
-        .map(|url| ClientConfig { url: url.clone(), ca_bundle: ca_bundle.clone() })
-        .collect();
+    let (hub, configs) = approach(options, spoke, credential, &mut tasks).await?;
     options.standing.remark("waiting to reach the hub with the bootstrap credential");
     introduce(&hub, options, &configs).await;
 
@@ -72,6 +65,45 @@ pub async fn run(
         backoff.wait().await;
     }
     credential.check().context("the credential that the hub issued cannot be used")
+}
+
+/// Each write that [`run`] makes, once and without waiting for the hub in between. It is for a rehearsal.
+pub async fn begin(
+    process: &Process,
+    settings: &Settings,
+    options: &Options,
+    spoke: &Connection,
+    credential: &HubCredential,
+    secret: &HubSecret,
+) -> Result<()> {
+    let (mut tasks, mut issued) = (Tasks::new(), Data::new());
+    let (hub, configs) = approach(options, spoke, credential, &mut tasks).await?;
+    ensure_cluster(&hub, options, &configs).await?;
+    if matches!(options.driver, Driver::Csr) {
+        let signing = Signing::watch(process, settings, options, &hub, &mut tasks).await;
+        signing.listed().await?;
+        Enrolment::new(credential.request()).advance(&signing).await?;
+        issued = secret::data([CERTIFICATE, KEY].map(|key| (key, "to be issued")));
+    }
+    secret.store(credential, issued).await
+}
+
+/// The hub under the bootstrap credential, and the addresses to give it.
+async fn approach(
+    options: &Options,
+    spoke: &Connection,
+    credential: &HubCredential,
+    tasks: &mut Tasks,
+) -> Result<(Hub, Vec<ClientConfig>)> {
+    let connection = Connection::open(Source::file(&credential.bootstrap)).await?;
+    let hub = Hub::watch(&connection, &credential.identity.cluster, tasks);
+    let ca_bundle = BASE64.encode(spoke.authorities().unwrap_or_default());
+    let configs: Vec<_> = options
+        .external_urls
+        .iter()
+        .map(|url| ClientConfig { url: url.clone(), ca_bundle: ca_bundle.clone() })
+        .collect();
+    Ok((hub, configs))
 }
 
 async fn certificate(options: &Options, credential: &HubCredential, signing: &Signing) -> Data {

@@ -4,8 +4,10 @@ mod addon;
 mod credential;
 mod flags;
 mod heartbeat;
+mod hub;
 mod hubs;
 mod join;
+mod preview;
 mod status;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
@@ -17,22 +19,23 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-pub use self::{credential::Endpoint, flags::Flags};
+pub(super) use self::preview::plan;
+pub use self::{
+    addon::ADDONS,
+    credential::Endpoint,
+    flags::{Driver, Flags, Hubs, Options},
+};
 use self::{
     credential::{HubCredential, HubSecret, Signing},
-    flags::{Hubs, Options},
+    hub::Hub,
 };
 use super::{Joined, Settings, gates};
 use crate::{
-    ocm::{
-        api::cluster::{MANAGED_CLUSTERS, ManagedCluster},
-        process::Process,
-    },
+    ocm::process::Process,
     runtime::{
         backoff::Backoff,
         cache::Cache,
-        client::{Client, Connection, DEFAULT_USER_AGENT, Path, Rate, Source},
-        conditions::{Conditions as _, Truth},
+        client::{Connection, DEFAULT_USER_AGENT, Source},
         secret::{SECRETS, Secret},
         watch::Watch,
     },
@@ -73,16 +76,8 @@ async fn register(
     announce: oneshot::Sender<Joined>,
 ) -> Result<&'static str> {
     let mut tasks = Tasks::new();
-    let secret = HubSecret::open(process, &options.hub_secret, &settings.hub_folder, &mut tasks).await?;
-    let identity = secret.identity(settings)?;
-    info!(cluster = identity.cluster, agent_id = identity.agent_id, "registering");
-    let (bootstrap, hub_timeout) = match &options.hubs {
-        Hubs::One(bootstrap) => (bootstrap.clone(), None),
-        Hubs::Several { candidates, timeout } => {
-            (hubs::choose(candidates, &settings.hub_kubeconfig, &identity.cluster).await?, Some(*timeout))
-        }
-    };
-    let credential = Arc::new(HubCredential::new(settings, options, identity.clone(), bootstrap)?);
+    let (secret, credential, hub_timeout) = prepare(process, settings, options, &mut tasks).await?;
+    let identity = &credential.identity;
 
     if let Err(reason) = credential.check() {
         info!(reason = format!("{reason:#}"), "asking to join the hub");
@@ -115,6 +110,26 @@ async fn register(
     }
 }
 
+/// Finds out who the agent is, and which hub it belongs to. Where there are others, it also says when to give up on it.
+async fn prepare(
+    process: &Process,
+    settings: &Settings,
+    options: &Options,
+    tasks: &mut Tasks,
+) -> Result<(HubSecret, Arc<HubCredential>, Option<Duration>)> {
+    let secret = HubSecret::open(process, &options.hub_secret, &settings.hub_folder, tasks).await?;
+    let identity = secret.identity(settings)?;
+    info!(cluster = identity.cluster, agent_id = identity.agent_id, "registering");
+    let (bootstrap, hub_timeout) = match &options.hubs {
+        Hubs::One(bootstrap) => (bootstrap.clone(), None),
+        Hubs::Several { candidates, timeout } => {
+            (hubs::choose(candidates, &settings.hub_kubeconfig, &identity.cluster).await?, Some(*timeout))
+        }
+    };
+    let credential = Arc::new(HubCredential::new(settings, options, identity, bootstrap)?);
+    Ok((secret, credential, hub_timeout))
+}
+
 /// The files have been checked, so what fails here is an exec plugin. A new IAM role can take minutes to work,
 /// and one that the flags no longer name may never work again.
 async fn connect(
@@ -134,51 +149,6 @@ async fn connect(
         }
         options.standing.remark("cannot use the hub kubeconfig: see the log");
         backoff.wait().await;
-    }
-}
-
-/// The hub under one credential, with this cluster's ManagedCluster in view.
-struct Hub {
-    connection: Arc<Connection>,
-    cluster_name: String,
-    clusters: Arc<Cache<ManagedCluster>>,
-    cluster_changes: watch::Receiver<()>,
-}
-
-impl Hub {
-    fn watch(connection: &Arc<Connection>, cluster_name: &str, tasks: &mut Tasks) -> Self {
-        let (changed, cluster_changes) = watch::channel(());
-        let hub = Self {
-            connection: connection.clone(),
-            cluster_name: cluster_name.into(),
-            clusters: Arc::default(),
-            cluster_changes,
-        };
-        let watch = hub.watch_of(MANAGED_CLUSTERS.named("", cluster_name));
-        tasks.spawn(hub.clusters.clone().follow(watch, move |_| changed.send_replace(())));
-        hub
-    }
-
-    /// Each caller gets a bucket of its own, of the size that the Go agent's registration clients have.
-    fn client(&self) -> Client {
-        self.connection.client(DEFAULT_USER_AGENT, Some(Rate::CLIENT_GO_DEFAULT))
-    }
-
-    /// The hub refuses everything until its administrator accepts the cluster, and then we should be prompt.
-    fn watch_of(&self, collection: Path) -> Watch {
-        Watch::new(&self.client(), collection).retry_within(Duration::from_secs(5))
-    }
-
-    fn cluster(&self) -> Option<Arc<ManagedCluster>> {
-        self.clusters.get(&self.cluster_name)
-    }
-
-    fn accepted_cluster(&self) -> Option<Arc<ManagedCluster>> {
-        self.cluster().filter(|cluster| cluster.status.conditions.is(HUB_ACCEPTED, Truth::True))
-    }
-
-    async fn until(&self, is_reached: impl Fn(&ManagedCluster) -> bool) {
-        let _ = self.cluster_changes.clone().wait_for(|()| self.cluster().is_some_and(|c| is_reached(&c))).await;
     }
 }
 

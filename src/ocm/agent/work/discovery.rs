@@ -5,6 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use anyhow::{Context as _, Result};
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::runtime::client::{Client, Error, Path};
@@ -55,6 +56,19 @@ impl Discovery {
         });
         let listing = listing.as_ref().map_err(Error::clone).with_context(|| format!("look up kind {kind:?}"))?;
         find(listing).with_context(|| format!("the server doesn't have a resource type {kind:?} in this apiVersion"))
+    }
+
+    /// For a plan: takes the kind of a CRD that would be created as served.
+    pub async fn expect(&self, definition: &Value) {
+        let (spec, text) = (&definition["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        for version in spec["versions"].as_array().into_iter().flatten() {
+            let entry = self.versions.lock().entry((text(&spec["group"]), text(&version["name"]))).or_default().clone();
+            let mut entry = entry.lock().await;
+            if let (_, Ok(listing)) = entry.get_or_insert_with(|| (Instant::now(), Ok(Listing::default()))) {
+                let (plural, kind) = (text(&spec["names"]["plural"]), text(&spec["names"]["kind"]));
+                listing.resources.push(Served { plural, namespaced: spec["scope"] == "Namespaced", kind });
+            }
+        }
     }
 
     /// For when the server no longer knows a resource: its CRD may come back with another name or scope.

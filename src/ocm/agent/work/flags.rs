@@ -6,7 +6,10 @@ use anyhow::{Result, bail, ensure};
 
 use crate::{
     ocm::agent::{Settings, gates},
-    runtime::flags::{self, no_effect, not_built},
+    runtime::{
+        brake,
+        flags::{self, no_effect, not_built},
+    },
 };
 
 /// The Go agent's way to say "never".
@@ -41,6 +44,8 @@ pub struct Flags {
     #[arg(long = "appliedmanifestwork-eviction-grace-period", value_name = "DURATION")]
     #[arg(default_value = "60m", value_parser = flags::duration)]
     eviction_grace_period: Duration,
+    #[command(flatten)]
+    brake: brake::Flags,
 }
 
 pub struct Options {
@@ -53,6 +58,7 @@ pub struct Options {
     /// `None` never evicts.
     pub eviction_grace: Option<Duration>,
     pub cache_executor_rights: bool,
+    pub brake: brake::Flags,
 }
 
 impl Flags {
@@ -65,6 +71,7 @@ impl Flags {
             repair_drift,
             max_json_raw_length,
             eviction_grace_period,
+            brake,
         } = self;
         match workload_source_driver.as_str() {
             "kube" => {}
@@ -84,6 +91,7 @@ impl Flags {
             max_raw_feedback: settings.gates.is_on(gates::RAW_FEEDBACK).then_some(max_json_raw_length),
             eviction_grace: Some(eviction_grace_period).filter(|grace| *grace < HUNDRED_YEARS),
             cache_executor_rights: settings.gates.is_on(gates::EXECUTOR_CACHES),
+            brake,
         })
     }
 }

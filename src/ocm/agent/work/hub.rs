@@ -14,7 +14,7 @@ use crate::{
         api::work::{API_VERSION, MANIFEST_WORKS, WORK_FINALIZER, WorkSpec, WorkStatus},
     },
     runtime::{
-        cache::Cache,
+        cache::{Cache, Deletions},
         client::{Client, Connection, Error, Rate},
         digest::fingerprint,
         events::{Event, Recorder, Reference},
@@ -81,6 +81,9 @@ impl Hub {
         let hash = Endpoint::read(kubeconfig)?.hash();
         let client = connection.client(USER_AGENT, Some(rate));
         let works = Arc::<Cache<Work>>::default();
+        // Each is forgotten together with its AppliedManifestWork.
+        let is_asked = |work: &Work| work.metadata.is_deleting();
+        works.remember_deletions(Deletions { kept_for: Duration::MAX, is_asked, traces: |_| [].into() });
         let watch = Watch::new(&client, MANIFEST_WORKS.collection(&cluster)).retry_within(RETRY);
         let (queue, prefix) = (queue.clone(), hash.clone());
         tasks.spawn(works.clone().follow(watch, move |name| queue.add(format!("{prefix}-{name}"))));
@@ -90,8 +93,17 @@ impl Hub {
         Ok(Self { hash, client, cluster, works, events })
     }
 
-    pub async fn listed(&self) {
-        self.works.listed().await;
+    pub async fn whole(&self) -> Result<()> {
+        self.works.whole().await
+    }
+
+    pub fn cluster(&self) -> &str {
+        &self.cluster
+    }
+
+    /// The name of each work's AppliedManifestWork.
+    pub fn keys(&self) -> impl Iterator<Item = String> {
+        self.works.all().into_iter().flatten().map(|(name, _)| format!("{}-{name}", self.hash))
     }
 
     pub fn is_reachable(&self) -> bool {
@@ -107,15 +119,20 @@ impl Hub {
         self.works.get(self.work_name(key)?)
     }
 
+    /// Whether the hub has a work of this name, or was seen to delete it.
+    pub fn accounts_for(&self, name: &str) -> bool {
+        self.works.get(name).is_some() || self.works.was_deleted(name)
+    }
+
+    pub fn forget(&self, key: &str) {
+        self.work_name(key).into_iter().for_each(|name| self.works.forget_deletion(name));
+    }
+
     /// Asks the hub itself. It takes a list to be sure: a 404 can also come from a proxy, or for want of the CRD.
     pub async fn confirms_absence(&self, key: &str) -> Result<bool> {
-        #[derive(Deserialize)]
-        struct List {
-            items: Vec<IgnoredAny>,
-        }
         // For another hub's work there is nothing to find, but this hub must still be answering.
         let path = MANIFEST_WORKS.named(&self.cluster, self.work_name(key).unwrap_or("-"));
-        Ok(self.client.get(&path).await.context("ask the hub for the work")?.parse::<List>()?.items.is_empty())
+        Ok(self.client.get(&path).await.context("ask the hub for the work")?.items::<IgnoredAny>()?.is_empty())
     }
 
     pub async fn add_finalizer(&self, work: &Work) -> Result<Arc<Work>> {

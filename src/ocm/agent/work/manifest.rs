@@ -4,7 +4,10 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, value::RawValue};
 
 use super::discovery::Discovery;
-use crate::ocm::api::work::{ConditionRule, FeedbackRule, ManifestConfig, ObjectId, ResourceMeta, UpdateStrategy};
+use crate::{
+    ocm::api::work::{ConditionRule, FeedbackRule, ManifestConfig, ObjectId, ResourceMeta, UpdateStrategy},
+    runtime::object::SERVER_METADATA,
+};
 
 /// Kinds that others depend on come first. Any other kind comes last.
 const ORDER: [&[&str]; 7] = [
@@ -38,18 +41,6 @@ const ORDER: [&[&str]; 7] = [
         "ValidatingAdmissionPolicy",
         "ValidatingAdmissionPolicyBinding",
     ],
-];
-
-/// What the server sets. A manifest that was exported from a cluster still has them.
-const SERVER_METADATA: [&str; 8] = [
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-    "managedFields",
-    "selfLink",
 ];
 
 pub struct Manifest {

@@ -4,6 +4,7 @@
 //! queue, keyed by the name of the AppliedManifestWork, so a work is never applied and removed at the same time.
 
 mod apply;
+pub(super) mod brake;
 mod discovery;
 mod disposal;
 mod executor;
@@ -14,24 +15,29 @@ mod live;
 mod manifest;
 mod memory;
 mod owner;
+mod preview;
 mod records;
 mod removal;
 mod rules;
 mod status;
 mod sync;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tracing::info;
 
+pub(super) use self::preview::plan;
 use self::{
-    discovery::Discovery, executor::Executors, flags::Options, hub::Hub, live::Watches, memory::Memory,
+    brake::Evictions, discovery::Discovery, executor::Executors, hub::Hub, live::Watches, memory::Memory,
     records::Records, rules::Evaluator,
 };
-pub use self::{flags::Flags, rules::serve as serve_evaluations};
+pub use self::{
+    flags::{Flags, Options},
+    rules::serve as serve_evaluations,
+};
 use super::{Joined, Settings};
 use crate::{
     ocm::process::Process,
@@ -55,6 +61,7 @@ struct Agent {
     executors: Executors,
     evaluator: Evaluator,
     events: Recorder,
+    evictions: Evictions,
     memories: Mutex<HashMap<Key, Memory>>,
 }
 
@@ -72,44 +79,62 @@ pub(super) async fn run(
     spoke: &Arc<Connection>,
     joined: Option<Joined>,
 ) -> Result<()> {
-    let connection = match &joined {
-        // Sharing it means sharing the switch to a renewed certificate.
-        Some(joined) if options.source == settings.hub_kubeconfig => joined.hub.clone(),
-        _ => Connection::open(Source::file(&options.source)).await.context("--workload-source-config")?,
-    };
-    let (cluster, agent_id) = match joined {
-        Some(Joined { identity, .. }) => (identity.cluster, Some(identity.agent_id)),
-        None => (settings.cluster_name.clone().context("--spoke-cluster-name is required")?, settings.agent_id.clone()),
-    };
-
-    let (mut tasks, queue) = (JoinSet::new(), Arc::new(Queue::new("manifestwork")));
-    let client = || spoke.client(USER_AGENT, Some(process.rate));
-    let clients = Clients { typed: client(), definitions: client(), other: client() };
-    let hub = Hub::watch(&connection, &options.source, settings.hub_rate, cluster, &queue, &mut tasks)?;
-    let agent_id = agent_id.unwrap_or_else(|| hub.hash.clone());
-    let agent = Agent {
-        records: Records::watch(client(), agent_id, &queue, &mut tasks),
-        discovery: Discovery::new(client()),
-        watches: Watches::new(clients.other.clone(), queue.clone(), options.poll_period),
-        executors: Executors::new(clients.typed.clone(), queue.clone(), options.cache_executor_rights),
-        evaluator: Evaluator::default(),
-        events: process.events.clone(),
-        memories: Mutex::default(),
-        options,
-        hub,
-        clients,
-    };
-
-    let listed = async { tokio::join!(agent.hub.listed(), agent.records.listed()) };
-    if process.shutdown.unless_requested(listed).await.is_some() {
+    let mut tasks = JoinSet::new();
+    let (agent, queue) = Agent::start(process, settings, options, spoke, joined, &mut tasks).await?;
+    let listed = async { tokio::try_join!(agent.hub.whole(), agent.records.whole()) };
+    if process.shutdown.unless_requested(listed).await.transpose()?.is_some() {
         info!(hub_hash = agent.hub.hash, "applying works");
         agent.recall();
-        queue.run(agent.options.workers, &process.shutdown, |key| agent.pass(key)).await;
+        tokio::select! {
+            () = queue.run(agent.options.workers, &process.shutdown, |key| agent.pass(key)) => {}
+            never = agent.attend_brake(&queue) => match never {},
+        }
     }
     Ok(())
 }
 
 impl Agent {
+    async fn start(
+        process: &Process,
+        settings: &Settings,
+        options: Options,
+        spoke: &Arc<Connection>,
+        joined: Option<Joined>,
+        tasks: &mut JoinSet<Infallible>,
+    ) -> Result<(Self, Arc<Queue>)> {
+        let connection = match &joined {
+            // Sharing it means sharing the switch to a renewed certificate.
+            Some(joined) if options.source == settings.hub_kubeconfig => joined.hub.clone(),
+            _ => Connection::open(Source::file(&options.source)).await.context("--workload-source-config")?,
+        };
+        let (cluster, agent_id) = match joined {
+            Some(Joined { identity, .. }) => (identity.cluster, Some(identity.agent_id)),
+            None => {
+                (settings.cluster_name.clone().context("--spoke-cluster-name is required")?, settings.agent_id.clone())
+            }
+        };
+
+        let queue = Arc::new(Queue::new("manifestwork"));
+        let client = || spoke.client(USER_AGENT, Some(process.rate));
+        let clients = Clients { typed: client(), definitions: client(), other: client() };
+        let hub = Hub::watch(&connection, &options.source, settings.hub_rate, cluster, &queue, tasks)?;
+        let agent_id = agent_id.unwrap_or_else(|| hub.hash.clone());
+        let agent = Self {
+            records: Records::watch(client(), agent_id, &queue, tasks),
+            discovery: Discovery::new(client()),
+            watches: Watches::new(clients.other.clone(), queue.clone(), options.poll_period),
+            executors: Executors::new(clients.typed.clone(), queue.clone(), options.cache_executor_rights),
+            evaluator: Evaluator::default(),
+            events: process.events.clone(),
+            evictions: Evictions::new(process, options.brake),
+            memories: Mutex::default(),
+            options,
+            hub,
+            clients,
+        };
+        Ok((agent, queue))
+    }
+
     /// Tracks what earlier runs applied before any watch starts, so that one listing of each kind finds it all.
     fn recall(&self) {
         let mut memories = self.memories.lock();
@@ -133,6 +158,7 @@ impl Agent {
             (None, Some(record)) => self.evict(&record).await,
             (None, None) => {
                 self.executors.forget(&key);
+                self.hub.forget(&key);
                 return Ok(None);
             }
         };

@@ -29,8 +29,8 @@ impl Records {
         Self { client, agent_id, cache }
     }
 
-    pub async fn listed(&self) {
-        self.cache.listed().await;
+    pub async fn whole(&self) -> Result<()> {
+        self.cache.whole().await
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<AppliedWork>> {

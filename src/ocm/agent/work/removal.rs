@@ -22,6 +22,8 @@ use crate::{
 };
 
 const DELETING: &str = "Deleting";
+/// A release wakes the work at once. This is for a hold that ends otherwise.
+const HELD_RETRY: Duration = Duration::from_mins(1);
 /// Keeps the message readable when a large work is stuck.
 const MAX_NAMED_HOLDS: usize = 10;
 
@@ -123,6 +125,9 @@ impl Agent {
         let missing_for = Duration::try_from(Timestamp::now().duration_since(since.0)).unwrap_or_default();
         if let Some(left) = (grace + Duration::from_secs(1)).checked_sub(missing_for) {
             return Ok(Some(left));
+        }
+        if !self.may_evict(record) {
+            return Ok(Some(HELD_RETRY));
         }
         self.evict_now(record).await
     }

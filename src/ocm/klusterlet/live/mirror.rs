@@ -84,7 +84,7 @@ impl Mirror {
         let labelled = [NAMESPACE, ACCOUNT, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, ROLE, ROLE_BINDING, DEPLOYMENT];
         let named = (SECRET_NAMES.map(|name| (SECRET, name.to_owned())).into_iter())
             .chain([(CONFIG_MAP, tls_profile::NAME.into())])
-            .chain(wanted::definitions(true).into_iter().map(|definition| (DEFINITION, definition.id.name)));
+            .chain(wanted::definition_ids().map(|id| (DEFINITION, id.name)));
         let all = labelled.into_iter().map(|kind| (kind, None)).chain(named.map(|(kind, name)| (kind, Some(name))));
 
         let mut mirror = Self { watched: Vec::new(), readers: Arc::default() };
@@ -136,6 +136,14 @@ impl Mirror {
         let keys = self.watching(&kind.named("", name)).and_then(|watched| watched.cache.all()).unwrap_or_default();
         let suffix = format!("/{name}");
         keys.iter().filter_map(|(key, _)| key.strip_suffix(&suffix)).map(str::to_owned).collect()
+    }
+
+    /// Fails if the labelled objects of this kind could not be listed.
+    pub async fn whole(&self, kind: Kind) -> anyhow::Result<()> {
+        match self.watching(&kind.named("", "")) {
+            Some(watched) => watched.cache.whole().await,
+            None => Ok(()),
+        }
     }
 
     /// For a reader whose subject is gone.

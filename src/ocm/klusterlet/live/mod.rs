@@ -8,7 +8,8 @@ use tracing::info;
 
 pub use self::mirror::{Mirror, Reader};
 use super::{
-    object::{Id, Kind},
+    layout::NAMESPACE_LABEL,
+    object::{Id, Kind, NAMESPACE, is_deleting, label},
     plan::Change,
 };
 use crate::runtime::{
@@ -55,6 +56,16 @@ impl<'a> Cluster<'a> {
     pub async fn labelled(&self, kind: Kind, namespace: &str, label: &str) -> Result<Vec<Value>> {
         let collection = kind.resource().collection(namespace).query("labelSelector", label);
         self.list(collection, Some).await.with_context(|| format!("list each {}", kind.name))
+    }
+
+    /// Each namespace of an agent that is not being deleted, with the name of its Klusterlet.
+    pub async fn agent_namespaces(&self) -> Result<Vec<(String, String)>> {
+        let collection = NAMESPACE.resource().collection("").query("labelSelector", NAMESPACE_LABEL);
+        let keep = |live: Value| {
+            let klusterlet = label(&live, NAMESPACE_LABEL).filter(|_| !is_deleting(&live))?;
+            Some((NAMESPACE.id_of(&live).name, klusterlet.into()))
+        };
+        self.list(collection, keep).await.context("list each Namespace")
     }
 
     /// Every object in a collection that `keep` wants.

@@ -126,7 +126,7 @@ impl<'a> Access<'a> {
     fn bind(&mut self, half: Part, name: &str, role: &Id) {
         let kind = if role.kind == ROLE { ROLE_BINDING } else { CLUSTER_ROLE_BINDING };
         let account = self.layout.account(self.layout.doing(half));
-        let body = rbac::binding(role.kind.name, &role.name, self.namespace, &account);
+        let body = rbac::binding(role.kind.name, &role.name, &[(self.namespace, &account)]);
         self.objects.push(kind.named(&role.namespace, name).wanted(&self.layout.labels, body));
     }
 }

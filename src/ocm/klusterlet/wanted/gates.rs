@@ -2,8 +2,8 @@
 
 use crate::{
     ocm::{
-        agent::gates::{CLUSTER_PROPERTY, MULTIPLE_HUBS, REGISTRATION, WORK},
         api::klusterlet::{FeatureGate, KlusterletSpec},
+        gates::{CLUSTER_PROPERTY, MULTIPLE_HUBS, REGISTRATION, WORK},
     },
     runtime::feature_gates::Gate,
 };

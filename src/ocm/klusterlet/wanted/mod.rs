@@ -11,22 +11,26 @@ use serde_json::{Value, json};
 
 use super::{
     layout::PULL_SECRET,
-    object::{DEFINITION, Labels, NAMESPACE, SECRET, Wanted},
+    object::{DEFINITION, Id, Labels, NAMESPACE, SECRET, Wanted},
 };
 use crate::ocm::api::{
-    self,
-    cluster::{CLUSTER_CLAIMS, CLUSTER_PROPERTIES},
-    work::APPLIED_WORKS,
+    cluster::{self, CLUSTER_CLAIMS, CLUSTER_PROPERTIES},
+    work::{self, APPLIED_WORKS},
 };
 
 pub const NAMESPACE_ANNOTATION: &str = "workload.openshift.io/allowed";
 
 /// The CRDs that an agent needs on its managed cluster. The last is needed only with the `ClusterProperty` gate.
 pub fn definitions(with_properties: bool) -> Vec<Wanted> {
-    let all = api::definitions();
-    let needed = [APPLIED_WORKS, CLUSTER_CLAIMS].into_iter().chain(with_properties.then_some(CLUSTER_PROPERTIES));
-    let found = needed.filter_map(|kind| all.iter().find(|crd| crd["spec"]["names"]["plural"] == *kind.plural));
-    found.map(|crd| Wanted { id: DEFINITION.id_of(crd), manifest: crd.clone() }).collect()
+    let always = [work::applied_work_definition(), cluster::claim_definition()];
+    let needed = always.into_iter().chain(with_properties.then(cluster::property_definition));
+    needed.map(|manifest| Wanted { id: DEFINITION.id_of(&manifest), manifest }).collect()
+}
+
+/// Of all that [`definitions`] may give.
+pub fn definition_ids() -> [Id; 3] {
+    [APPLIED_WORKS, CLUSTER_CLAIMS, CLUSTER_PROPERTIES]
+        .map(|kind| DEFINITION.named("", format!("{}.{}", kind.plural, kind.group)))
 }
 
 pub fn namespace(name: &str, labels: &Labels) -> Wanted {

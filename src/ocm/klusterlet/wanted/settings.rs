@@ -15,7 +15,7 @@ use crate::{
         klusterlet::layout::{Layout, Part},
         tls_profile::ProfileMap,
     },
-    runtime::{digest, flags, object::is_dns_label},
+    runtime::{flags, object::is_dns_label},
 };
 
 const REGISTRATION: &str = "spec.registrationConfiguration";
@@ -127,7 +127,7 @@ fn driver(registration: &RegistrationConfiguration) -> Result<Driver> {
             let own: ClusterArn =
                 arns.managed_cluster_arn.parse().with_context(|| format!("{field}.managedClusterArn"))?;
             let pair = [&*hub.account, &hub.name, &own.account, &own.name].join("#");
-            let role_suffix = digest::hex(&Md5::digest(pair));
+            let role_suffix = hex::encode(Md5::digest(pair));
             let role = format!("arn:aws:iam::{}:role/ocm-managed-cluster-{role_suffix}", own.account);
             Ok(Driver::AwsIrsa { arns: arns.clone(), role, role_suffix })
         }

@@ -17,17 +17,19 @@ pub enum Tool {
     Etcd,
     ApiServer,
     ControllerManager,
+    Scheduler,
     Kubectl,
 }
 
 impl Tool {
-    const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Kubectl];
+    const ALL: [Self; 5] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Kubectl];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
             Self::Kubectl => "kubectl",
         }
     }
@@ -39,7 +41,9 @@ impl Tool {
         {
             return Ok(path);
         }
-        let folder = cache_dir()?.join(format!("kubernetes-{KUBERNETES_MINOR}-{}", env::consts::ARCH));
+        // The count keeps a folder from being taken for complete once there is another tool.
+        let folder =
+            cache_dir()?.join(format!("kubernetes-{KUBERNETES_MINOR}-{}-{}", env::consts::ARCH, Self::ALL.len()));
         fill_once(&folder, |staging| {
             eprintln!("Installing Kubernetes {KUBERNETES_MINOR} and etcd into {}, once.", folder.display());
             match conda::find() {

@@ -28,7 +28,7 @@ pub const OFFICIAL: Releases = Releases {
 impl Releases<'_> {
     pub fn install(&self, folder: &Path) -> Result<()> {
         let arch = go_arch()?;
-        for name in [Tool::ApiServer, Tool::ControllerManager, Tool::Kubectl].map(Tool::name) {
+        for name in [Tool::ApiServer, Tool::ControllerManager, Tool::Scheduler, Tool::Kubectl].map(Tool::name) {
             let url = format!("{}/{KUBERNETES}/bin/linux/{arch}/{name}", self.kubernetes);
             let sum = run(&mut self.curl(&format!("{url}.sha256")))?;
             self.download(&url, sum.trim(), &folder.join(name))?;
@@ -91,7 +91,7 @@ mod tests {
         let arch = go_arch().unwrap();
         let script = |name: &str| format!("#!/bin/sh\necho {name}\n").into_bytes();
         let mut site = Site::new();
-        for name in ["kube-apiserver", "kube-controller-manager", "kubectl"] {
+        for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"] {
             let path = format!("/{KUBERNETES}/bin/linux/{arch}/{name}");
             site.insert(format!("{path}.sha256"), sha256_hex(&script(name)).into());
             site.insert(path, script(name));

@@ -5,6 +5,7 @@
 mod api;
 mod credential;
 mod health;
+mod preview;
 mod token;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -13,8 +14,9 @@ use anyhow::{Context as _, Result, ensure};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub use self::api::ADDONS;
 use self::{
-    api::{ADDONS, AddOn, AddOnStatus, Site},
+    api::{AddOn, AddOnStatus, Site},
     credential::Credential,
 };
 use super::{
@@ -42,7 +44,7 @@ pub enum Driver {
     Token { seconds: u32 },
 }
 
-struct Controller<'a> {
+pub(super) struct Controller<'a> {
     cluster: &'a str,
     endpoint: &'a Endpoint,
     driver: Driver,
@@ -72,18 +74,7 @@ pub(super) async fn run(
     signing: &Signing,
     endpoint: &Endpoint,
 ) {
-    let controller = Controller {
-        cluster: &hub.cluster_name,
-        endpoint,
-        driver: options.addon_driver,
-        signing,
-        hub: hub.client(),
-        spoke: spoke.client(DEFAULT_USER_AGENT, Some(process.rate)),
-        management: process.management.client(DEFAULT_USER_AGENT, Some(process.rate)),
-        addons: Arc::default(),
-        queue: Arc::new(Queue::new("addon")),
-        states: Mutex::default(),
-    };
+    let controller = Controller::new(process, options, spoke, hub, signing, endpoint);
     let (mut tasks, queue) = (Tasks::new(), controller.queue.clone());
     let watch = hub.watch_of(ADDONS.collection(&hub.cluster_name));
     tasks.spawn(controller.addons.clone().follow(watch, move |name| queue.add(name)));
@@ -99,7 +90,29 @@ pub(super) async fn run(
     }
 }
 
-impl Controller<'_> {
+impl<'a> Controller<'a> {
+    pub(super) fn new(
+        process: &Process,
+        options: &Options,
+        spoke: &Arc<Connection>,
+        hub: &'a Hub,
+        signing: &'a Signing,
+        endpoint: &'a Endpoint,
+    ) -> Self {
+        Self {
+            cluster: &hub.cluster_name,
+            endpoint,
+            driver: options.addon_driver,
+            signing,
+            hub: hub.client(),
+            spoke: spoke.client(DEFAULT_USER_AGENT, Some(process.rate)),
+            management: process.management.client(DEFAULT_USER_AGENT, Some(process.rate)),
+            addons: Arc::default(),
+            queue: Arc::new(Queue::new("addon")),
+            states: Mutex::default(),
+        }
+    }
+
     fn client_for(&self, site: &Site) -> &Client {
         if site.is_hosted { &self.management } else { &self.spoke }
     }

@@ -2,11 +2,11 @@
 
 use anyhow::{Context as _, Result};
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
-use k8s_openapi::{api::core::v1::ServiceAccount, jiff::Timestamp};
-use serde_json::{Value, json};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
 
 use crate::runtime::{
-    client::{Client, Resource},
+    client::Client,
     conditions::{Condition, Conditions as _, Truth},
 };
 
@@ -40,11 +40,10 @@ pub fn ready_account_uid(conditions: &Vec<Condition>) -> Result<Option<&str>> {
 
 pub async fn request(hub: &Client, cluster: &str, addon: &str, seconds: u32) -> Result<(String, Claims)> {
     let account = format!("{addon}-agent");
-    let path = Resource::of::<ServiceAccount>().object(cluster, &account).join("token");
-    let reply = hub.create(&path, &json!({ "spec": { "expirationSeconds": seconds } })).await;
-    let reply: Value = reply.with_context(|| format!("request a token for {cluster}/{account}"))?.parse()?;
-    let token = reply["status"]["token"].as_str().unwrap_or_default();
-    Ok((token.into(), Claims::of(token.as_bytes()).context("the hub's token is not a service account's JWT")?))
+    let issued = hub.token(cluster, &account, seconds.into()).await;
+    let token = issued.with_context(|| format!("request a token for {cluster}/{account}"))?.token;
+    let claims = Claims::of(token.as_bytes()).context("the hub's token is not a service account's JWT")?;
+    Ok((token, claims))
 }
 
 pub fn condition(outcome: Result<&Claims, String>) -> Condition {

@@ -42,9 +42,7 @@ const GROUP: &str = "certificates.k8s.io";
 /// For the cluster, and for each add-on. The hub removes old CSRs by itself.
 const MAX_REQUESTS: usize = 10;
 
-static HELD: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    metrics::gauge("deckhand_certificate_requests_held", "Certificates that the agent is waiting for.", &["reason"])
-});
+static HELD: LazyLock<IntGaugeVec> = LazyLock::new(|| metrics::CERTIFICATES_HELD.register());
 
 type Csr = Object<IgnoredAny, CsrStatus>;
 
@@ -82,6 +80,10 @@ impl Signing {
         tasks.spawn(requests.clone().follow(hub.watch_of(ours), move |_| changed.send_replace(())));
         let (expiration_seconds, events) = (options.certificate_seconds, process.events.clone());
         Self { client, resource, requests, changes, expiration_seconds, events }
+    }
+
+    pub async fn listed(&self) -> Result<()> {
+        self.requests.whole().await
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {

@@ -28,7 +28,6 @@ use crate::{
         cache::Cache,
         client::{Client, Connection, DEFAULT_USER_AGENT},
         conditions::{Condition, Truth},
-        object,
         secret::{self, Data, SECRETS, Secret},
         watch::Watch,
     },
@@ -50,7 +49,7 @@ impl HubSecret {
         let (cache, (changed, changes)) = (Arc::<Cache<Secret>>::default(), watch::channel(()));
         let watch = Watch::new(&client, SECRETS.named(&process.home, name));
         tasks.spawn(cache.clone().follow(watch, move |_| changed.send_replace(())));
-        cache.listed().await;
+        cache.whole().await.with_context(|| format!("read Secret {}/{name}", process.home))?;
         let secret =
             Self { client, namespace: process.home.clone(), name: name.into(), folder: folder.into(), cache, changes };
         secret.mirror()?;
@@ -61,8 +60,11 @@ impl HubSecret {
     pub(in super::super) fn identity(&self, settings: &Settings) -> Result<Identity> {
         let stored = |key| fs::read_to_string(self.folder.join(key)).ok().filter(|value| !value.is_empty());
         let random_id = || std::iter::repeat_with(fastrand::lowercase).take(5).collect();
-        let cluster =
-            settings.cluster_name.clone().or_else(|| stored(CLUSTER_NAME)).unwrap_or_else(object::random_uuid);
+        let cluster = settings
+            .cluster_name
+            .clone()
+            .or_else(|| stored(CLUSTER_NAME))
+            .unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
         let agent_id = settings.agent_id.clone().or_else(|| stored(AGENT_NAME)).unwrap_or_else(random_id);
         Ok(Identity { cluster: checked_cluster_name(cluster)?, agent_id })
     }
@@ -144,7 +146,7 @@ impl HubSecret {
     }
 
     /// Says when to look again.
-    async fn renew_if_due(
+    pub async fn renew_if_due(
         &self,
         credential: &HubCredential,
         signing: &Signing,

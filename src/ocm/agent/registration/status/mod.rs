@@ -94,6 +94,17 @@ pub(super) async fn run(
     std::future::pending().await
 }
 
+/// The one step of a pass that writes more than the status.
+pub(super) async fn keep_namespaces(spoke: &Client, hub: &Hub, hub_hash: &str) -> Result<()> {
+    hub.clusters.whole().await?;
+    let Some(cluster) = hub.accepted_cluster() else { return Ok(()) };
+    let queue = Arc::new(Queue::new("managedcluster"));
+    let mut view = View { spoke, queue: &queue, stalled: Arc::default(), tasks: Tasks::new() };
+    let namespaces = Namespaces::new(spoke.clone(), hub_hash, |path| view.cache(path));
+    namespaces.listed().await?;
+    namespaces.reconcile(&mut cluster.status.managed_namespaces.clone(), cluster.metadata.is_deleting()).await
+}
+
 /// Starts watches on the managed cluster that wake the controller.
 struct View<'a> {
     spoke: &'a Client,

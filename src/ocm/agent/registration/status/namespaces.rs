@@ -33,6 +33,10 @@ impl Namespaces {
         Self { spoke, label, managed }
     }
 
+    pub async fn listed(&self) -> Result<()> {
+        self.managed.whole().await.context("list the cluster sets' namespaces")
+    }
+
     /// Sets each entry's condition. One failure does not stop the others.
     pub async fn reconcile(&self, wanted: &mut [ManagedNamespace], is_leaving: bool) -> Result<()> {
         let Some(managed) = self.managed.all() else { return Ok(()) };

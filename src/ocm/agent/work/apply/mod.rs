@@ -163,6 +163,8 @@ impl Agent {
             Plan::Deliver(change) => (change, None),
             Plan::Repair(repair) if is_prompted => (repair.change, None),
             Plan::Repair(_) if !self.options.repair_drift => return Ok(None),
+            // A plan also shows the repairs that would wait for some minutes.
+            Plan::Repair(repair) if client::rehearsal::is_on() => (repair.change, Some((repair.fields, None))),
             Plan::Repair(mut repair) => {
                 // Two works that disagree would otherwise undo each other at once, over and over.
                 if sight.live().is_some_and(|live| tracked.is_claimed_by_another(live)) {

@@ -5,19 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::plan::{Change, Repair};
-
-const GO_PERIOD: Duration = Duration::from_mins(5);
-/// The least time from each repair of one object to the next.
-const PAUSES: [Duration; 6] = [
-    Duration::from_secs(1),
-    Duration::from_secs(1),
-    Duration::from_secs(5),
-    Duration::from_secs(15),
-    Duration::from_mins(1),
-    GO_PERIOD,
-];
-/// From this many repairs in a row, it is a fight with another writer.
-const FIGHT: usize = 3;
+use crate::ocm::update::pace::{FIGHT, GO_PERIOD, pause_after};
 
 #[derive(Default)]
 pub struct Pacing {
@@ -51,7 +39,7 @@ impl Pacing {
         if !self.is_waiting && self.last_repair.is_some_and(|at| now.duration_since(at) > GO_PERIOD) {
             self.repairs = 0;
         }
-        let pause = self.repairs.checked_sub(1).map_or(Duration::ZERO, |done| PAUSES[done.min(PAUSES.len() - 1)]);
+        let pause = pause_after(self.repairs);
         let wait = self.last_repair.map_or(Duration::ZERO, |at| (at + pause).saturating_duration_since(now));
         self.is_waiting = !wait.is_zero();
         if self.is_waiting {

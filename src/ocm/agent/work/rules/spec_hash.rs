@@ -7,10 +7,9 @@ use md5::{Digest as _, Md5};
 use serde_json::Value;
 
 use super::floats;
-use crate::runtime::digest::hex;
 
 pub fn of(manifest: &Value) -> String {
-    hex(&Md5::digest(format!("&{{{}}}", GoSyntax(manifest))))
+    hex::encode(Md5::digest(format!("&{{{}}}", GoSyntax(manifest))))
 }
 
 struct GoSyntax<'a>(&'a Value);

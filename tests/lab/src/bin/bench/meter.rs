@@ -51,6 +51,10 @@ impl Meter {
         mebibytes(&read(self.pid, "status")?, "RssAnon:")
     }
 
+    pub fn descriptors(&self) -> Result<usize> {
+        Ok(fs::read_dir(format!("/proc/{}/fd", self.pid)).context("list the open files")?.count())
+    }
+
     pub fn finish(self) -> Result<Peaks> {
         drop(self.stop);
         self.sampler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -1,6 +1,7 @@
 //! Figures side by side, as Markdown tables that also read well in a terminal.
 
 use crate::scenario::{Figure, Reading, SCALE, Unit};
+use crate::soak::Sample;
 
 type Row = [String; 5];
 
@@ -28,6 +29,38 @@ pub fn growth(size: u32, small: &[Figure], large: &[Figure]) -> String {
         [small.metric.name.to_owned(), value(small), value(large), factor(ratio), target.unwrap_or_default()]
     });
     table(["", &size.to_string(), &(size * SCALE).to_string(), "Ratio", "Target"], rows)
+}
+
+/// Every figure of one scenario at two sizes.
+pub fn sizes([few, many]: [usize; 2], small: &[Figure], large: &[Figure]) -> String {
+    let rows = small.iter().zip(large).map(|(small, large)| {
+        [small.metric.name.to_owned(), value(small), value(large), factor(ratio(large, small)), String::new()]
+    });
+    table(["", &few.to_string(), &many.to_string(), "Ratio", ""], rows)
+}
+
+/// Figures with no Go program beside them, some with the most that they may be.
+pub fn ceilings(figures: &[(Figure, Option<f64>)]) -> String {
+    let rows = figures.iter().map(|(figure, ceiling)| {
+        let judged = match (figure.reading, *ceiling) {
+            (Reading::Measured(found), Some(most)) => {
+                let ceiling = figure.metric.is(most);
+                Some((value(&ceiling), ratio(figure, &ceiling), verdict(found, most)))
+            }
+            _ => None,
+        };
+        let (most, ratio, verdict) = judged.unwrap_or_default();
+        [figure.metric.name.to_owned(), value(figure), most, factor(ratio), verdict.to_owned()]
+    });
+    table(["", "deckhand", "At most", "Ratio", "Target"], rows)
+}
+
+pub fn soak(samples: &[Sample]) -> String {
+    let rows = samples.iter().map(|Sample { after, rounds, anonymous, descriptors }| {
+        let minutes = format!("{:.0} min", after.as_secs_f64() / 60.0);
+        [minutes, rounds.to_string(), format!("{anonymous:.2} MiB"), descriptors.to_string(), String::new()]
+    });
+    table(["After", "Rounds", "Anonymous memory", "Open files", ""], rows)
 }
 
 /// One row for each load, and one column for each of its four figures.

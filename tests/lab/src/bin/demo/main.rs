@@ -3,6 +3,10 @@
 //! Ctrl-C needs no handler while the story runs: a [`lab::Sandbox`] cleans up however its owner ends.
 
 mod agent;
+mod alibaba;
+mod cloud;
+mod disk;
+mod gce;
 mod interrupt;
 mod narrator;
 mod status;
@@ -11,6 +15,7 @@ mod work_file;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::anyhow;
 use clap::{Parser, ValueEnum};
 
 /// Show deckhand at work on throwaway clusters on this machine
@@ -34,12 +39,19 @@ struct Args {
 #[derive(Clone, Copy, ValueEnum)]
 enum Role {
     Agent,
+    DiskConfig,
+    Gce,
+    Alibaba,
 }
 
 fn main() -> ExitCode {
     let Args { binary, role, work, keep } = Args::parse();
     let outcome = match role {
+        _ if work.is_some() && !matches!(role, Role::Agent) => Err(anyhow!("--work is only for the agent")),
         Role::Agent => agent::run(&binary, &work.unwrap_or_else(work_file::sample), keep),
+        Role::DiskConfig => disk::run(&binary, keep),
+        Role::Gce => gce::run(&binary, keep),
+        Role::Alibaba => alibaba::run(&binary, keep),
     };
     outcome.unwrap_or_else(|error| {
         narrator::error(&error);

@@ -44,7 +44,8 @@ pub struct Delivered {
     accepted: Option<u64>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(PartialEq)]
+#[cfg_attr(test, derive(Debug))]
 pub enum Plan {
     Nothing(Delivered),
     /// The work asks for something new.
@@ -53,7 +54,8 @@ pub enum Plan {
     Repair(Repair),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(PartialEq)]
+#[cfg_attr(test, derive(Debug))]
 pub struct Repair {
     pub change: Change,
     pub fields: Vec<String>,
@@ -61,13 +63,15 @@ pub struct Repair {
 }
 
 /// A change that stands for as long as the Go agent would leave it, such as an autoscaler's replica count.
-#[derive(Debug, PartialEq)]
+#[derive(PartialEq)]
+#[cfg_attr(test, derive(Debug))]
 pub struct Tolerated {
     /// Repairs whatever else has changed.
     pub rest: Option<Change>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(PartialEq)]
+#[cfg_attr(test, derive(Debug))]
 pub enum Change {
     Create(Value),
     Replace(Value),

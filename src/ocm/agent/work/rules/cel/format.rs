@@ -4,7 +4,6 @@
 use cel::Value;
 
 use super::{super::floats, values::type_denoted};
-use crate::runtime::digest::hex;
 
 /// The same as cel-go's.
 const MAX_PRECISION: usize = 100;
@@ -53,8 +52,8 @@ fn convert(verb: char, precision: usize, value: &Value) -> Option<String> {
         ('b', UInt(number)) => format!("{number:b}"),
         ('o', UInt(number)) => format!("{number:o}"),
         ('x', UInt(number)) => format!("{number:x}"),
-        ('x', String(text)) => hex(text.as_bytes()),
-        ('x', Bytes(bytes)) => hex(bytes),
+        ('x', String(text)) => hex::encode(text.as_bytes()),
+        ('x', Bytes(bytes)) => hex::encode(bytes.as_slice()),
         _ => return None,
     })
 }

@@ -105,3 +105,13 @@ fn a_message_sees_the_result_and_must_be_a_string() {
     assert_eq!(message("result ? 'up' : object.spec.name", object(), false), Ok("wéb-1".into()));
     assert_eq!(message("result", object(), true), Err("its result has type bool, not string".into()));
 }
+
+#[test]
+fn fuzz_an_expression_gives_a_result_or_an_error() {
+    let lines = include_str!("cases/rules.txt").lines().chain(include_str!("cases/messages.txt").lines());
+    let samples: Vec<_> = lines.map(|line| line.split_once("  ⇒  ").unwrap().0).collect();
+    let object: serde_json::Value = serde_json::from_str(include_str!("cases/object.json")).unwrap();
+    let fuzz = move || crate::fuzz::texts(&samples, |expression| drop(message(expression, object.clone(), true)));
+    // The parser recurses, and a debug build's frames are large.
+    std::thread::Builder::new().stack_size(256 << 20).spawn(fuzz).unwrap().join().unwrap();
+}

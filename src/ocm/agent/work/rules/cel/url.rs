@@ -81,3 +81,16 @@ impl Url {
 fn cut(text: &str, separator: char) -> (&str, &str) {
     text.split_once(separator).unwrap_or((text, ""))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_url_has_all_its_parts_or_is_refused() {
+        crate::fuzz::texts(&["https://user@[::1]:443/a%20b?k=v&k=w#top", "/a/b"], |text| {
+            let Some(url) = Url::parse(text) else { return };
+            assert!(url.host.contains(url.name_and_port().0) && url.path.is_ascii() && url.get("getQuery").is_some());
+        });
+    }
+}

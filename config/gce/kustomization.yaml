@@ -1,0 +1,7 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [deployment.yaml, rbac.yaml]
+secretGenerator:
+  - name: deckhand-gce
+    namespace: kube-system
+    files: [gce.conf]
