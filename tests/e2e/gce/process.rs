@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use lab::{
-    AuditedRequest, Credential, Subject,
+    AuditedRequest, Credential, Signal, Subject,
     cloud::{Node, Service},
     eventually,
     gce::{Gce, ZONES},
@@ -52,6 +52,23 @@ fn it_works_only_while_it_holds_the_lease() {
     eventually("it leads again", || holder(&gce, LEASE).contains('_'));
     hand_lease(&gce, LEASE, "a-rival");
     assert_eq!(gce.manager.process().wait_exit().code(), Some(1));
+}
+
+#[test]
+fn a_leader_that_was_frozen_past_its_lease_does_not_act_on_a_reply_that_waits_for_it() {
+    let mut gce = gce();
+    let node = gce.add_node("n1", ZONES[0]);
+    let lookup = gce.cloud.calls.on("instances.*").hold();
+    gce.manager.flags(&["--leader-elect", "--leader-elect-renew-deadline=5s", "--leader-elect-retry-period=500ms"]);
+    gce.start();
+    lookup.wait_hit();
+
+    gce.manager.process().signal(Signal::STOP);
+    lookup.clear();
+    std::thread::sleep(Duration::from_secs(5));
+    gce.manager.process().signal(Signal::CONT);
+    assert_eq!(gce.manager.process().wait_exit().code(), Some(1));
+    assert_eq!(gce.cluster.get("/api/v1/nodes/n1").unwrap()["spec"], node["spec"]);
 }
 
 #[test]
