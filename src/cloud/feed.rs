@@ -58,6 +58,13 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Feed<T> {
         share.whole.get(name).filter(|object| (share.holds)(object))
     }
 
+    /// [`Cache::all`], within this feed.
+    pub fn all(&self) -> Option<Vec<(String, Arc<T>)>> {
+        let mut all = self.cache.all()?;
+        all.retain(|(name, _)| self.share.is_none() || self.get(name).is_some());
+        Some(all)
+    }
+
     /// [`Cache::select`], within this feed.
     pub fn select<U>(&self, mut pick: impl FnMut(&Arc<T>) -> Option<U>) -> Option<Vec<U>> {
         let Some(share) = &self.share else { return self.cache.select(pick) };
@@ -107,8 +114,7 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Feed<T> {
     fn recount(&self, share: &Share<T>, name: &str) -> bool {
         let mut members = share.members.lock();
         if name.is_empty() {
-            let names = self.cache.all().into_iter().flatten().map(|(name, _)| name);
-            *members = names.filter(|name| self.get(name).is_some()).map(Key::from).collect();
+            *members = self.all().into_iter().flatten().map(|(name, _)| Key::from(name)).collect();
         } else if self.get(name).is_some() {
             members.insert(name.into());
         } else {

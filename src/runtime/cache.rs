@@ -124,8 +124,9 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
         let mut store = |json: &[u8]| {
             if let Some(item) = Item::parse(json).ok().filter(|_| keeps(json)) {
                 let mut state = self.state.lock();
-                if let Err(error) = state.store(&item) {
-                    outcome = Err(anyhow::Error::from(error).context(state.name_of(&item)));
+                let name = state.name_of(&item);
+                if let Err(error) = state.store(&name, &item) {
+                    outcome = Err(anyhow::Error::from(error).context(name));
                 }
             }
         };
@@ -147,21 +148,22 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
                 if !state.listing {
                     state.position = item.version;
                 }
-                let is_echo = state.hear(&item);
-                match state.store(&item) {
-                    Ok((_, differs)) if differs || is_echo => vec![state.name_of(&item)],
+                let name = state.name_of(&item);
+                let is_echo = state.hear(&name);
+                match state.store(&name, &item) {
+                    Ok((_, differs)) if differs || is_echo => vec![name],
                     Ok(_) => Vec::new(),
                     Err(error) => {
                         warn!(name = &*item.name, %error, "keeping the last readable version of an object");
-                        state.skipped = Some((state.name_of(&item), error));
+                        state.skipped = Some((name, error));
                         Vec::new()
                     }
                 }
             }
             Event::Deleted(item) => {
                 state.position = item.version;
-                state.hear(&item);
                 let name = state.name_of(&item);
+                state.hear(&name);
                 let recreated = state.entries.get(&name).is_some_and(|held| held.version.is_after(item.version));
                 if !recreated && let Some(held) = state.entries.remove(&name) {
                     state.tombstones.deleted(&name, &held.object);
@@ -197,8 +199,11 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync> Cache<T> {
             // The watch got there first, and may have seen the object deleted since.
             return reply.parse().map(Arc::new);
         }
-        let ((object, differs), name) = (state.store(&item)?, state.name_of(&item));
-        state.unheard.iter_mut().for_each(|unheard| unheard.extend(differs.then(|| name.clone())));
+        let name = state.name_of(&item);
+        let (object, differs) = state.store(&name, &item)?;
+        if differs && let Some(unheard) = &mut state.unheard {
+            unheard.insert(name);
+        }
         Ok(object)
     }
 
@@ -297,15 +302,13 @@ impl<T: DeserializeOwned + PartialEq> State<T> {
     }
 
     /// Whether a write of ours to this object was still to be told of.
-    fn hear(&mut self, item: &Item<'_>) -> bool {
-        let name = self.unheard.as_ref().filter(|unheard| !unheard.is_empty()).map(|_| self.name_of(item));
-        name.zip(self.unheard.as_mut()).is_some_and(|(name, unheard)| unheard.remove(&name))
+    fn hear(&mut self, name: &str) -> bool {
+        self.unheard.as_mut().is_some_and(|unheard| unheard.remove(name))
     }
 
     /// The object now held, and whether it differs from the one before.
-    fn store(&mut self, item: &Item<'_>) -> Result<(Arc<T>, bool), Error> {
-        let name = self.name_of(item);
-        if let Some(held) = self.entries.get_mut(&name) {
+    fn store(&mut self, name: &str, item: &Item<'_>) -> Result<(Arc<T>, bool), Error> {
+        if let Some(held) = self.entries.get_mut(name) {
             // An unconfirmed entry yields to any version: after an etcd restore, older is the truth.
             if std::mem::replace(&mut held.confirmed, true) && held.version.covers(item.version) {
                 return Ok((held.object.clone(), false));
@@ -314,10 +317,10 @@ impl<T: DeserializeOwned + PartialEq> State<T> {
         let object: Arc<T> =
             Arc::new(serde_json::from_slice(item.json).map_err(|error| Error::unreadable::<T>(&error))?);
         let entry = Entry { object: object.clone(), version: item.version, confirmed: true };
-        if !self.entries.contains_key(&name) {
-            self.tombstones.remove(&name);
+        if !self.entries.contains_key(name) {
+            self.tombstones.remove(name);
         }
-        let before = self.entries.insert(name, entry);
+        let before = self.entries.insert(name.into(), entry);
         let differs = before.is_none_or(|before| before.object != object);
         Ok((object, differs))
     }

@@ -167,10 +167,10 @@ struct Series {
 
 impl Writer {
     async fn write(&mut self, entry: &Entry) -> Result<(), Error> {
-        let (event, now) = (&entry.0, Timestamp::now());
+        let (event, key, now) = (&entry.0, fingerprint(entry), Timestamp::now());
         let collection = self.collection(&event.regarding);
         self.series.retain(|_, series| series.written.elapsed() < SERIES_WINDOW);
-        if let Some(series) = self.series.get_mut(&fingerprint(entry)) {
+        if let Some(series) = self.series.get_mut(&key) {
             series.count = series.count.saturating_add(1);
             if series.count > 2 && series.written.elapsed() < SERIES_REFRESH {
                 return Ok(());
@@ -196,7 +196,7 @@ impl Writer {
         {
             self.series.retain(|_, series| series.written > oldest);
         }
-        self.series.insert(fingerprint(entry), Series { name, count: 1, written: Instant::now() });
+        self.series.insert(key, Series { name, count: 1, written: Instant::now() });
         Ok(())
     }
 

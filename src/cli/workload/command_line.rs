@@ -6,14 +6,10 @@ use anyhow::{Context as _, Result, ensure};
 use clap::{Arg, Command};
 use serde_json::Value;
 
-use super::{
-    environment::Variables,
-    mounts::Mounts,
-    pod::{items, text},
-};
+use super::{environment::Variables, mounts::Mounts, pod::text};
 use crate::{
     cli::{go_habits, multi_call},
-    runtime::flags::NO_EFFECT,
+    runtime::{flags::NO_EFFECT, object::items},
 };
 
 /// How the pod reaches the API server. This machine has its own way.
@@ -72,7 +68,7 @@ impl<'a> Line<'a> {
         container: &Value,
         expand: impl Fn(&str) -> String,
     ) -> Result<(Self, bool)> {
-        let words = |field| items(&container[field]).iter().map(|word| expand(text(word))).collect::<Vec<_>>();
+        let words = |field| items(&container[field]).map(|word| expand(text(word))).collect::<Vec<_>>();
         let command = Some(words("command")).filter(|command| !command.is_empty());
         let words = unwrapped([command.unwrap_or_else(|| vec!["entrypoint".into()]), words("args")].concat())?;
         let words = multi_call::expand(words.into_iter().map(OsString::from).collect()).into_iter().skip(1);

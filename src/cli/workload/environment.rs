@@ -9,8 +9,9 @@ use tracing::warn;
 
 use super::{
     mounts::Mounts,
-    pod::{Pod, Store, is_optional, items, text},
+    pod::{Pod, Store, is_optional, text},
 };
+use crate::runtime::object::items;
 
 /// Others, such as `PATH`, `LD_PRELOAD`, `KUBECONFIG` and the proxies, are about the pod and would steer this machine.
 const READ_BY_ROLES: [&str; 15] = [

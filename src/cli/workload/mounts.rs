@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use super::{
     environment::Variables,
-    pod::{Pod, Store, is_optional, items, text},
+    pod::{Pod, Store, is_optional, text},
 };
-use crate::runtime::{client, pod::beneath};
+use crate::runtime::{client, object::items, pod::beneath};
 
 pub struct Mounts<'a> {
     root: &'a Path,
@@ -33,11 +33,11 @@ impl<'a> Mounts<'a> {
     pub async fn copy(pod: &Pod, container: &Value, variables: &Variables, root: &'a Path) -> Result<Self> {
         fs::create_dir(root)?;
         let place = |mount: &Value| beneath(root, Path::new(text(&mount["mountPath"])));
-        let mut listed: Vec<_> = items(&container["volumeMounts"]).iter().collect();
+        let mut listed: Vec<_> = items(&container["volumeMounts"]).collect();
         listed.sort_by_key(|mount| place(mount));
         let mut mounts = Vec::new();
         for mount in listed {
-            let volume = items(&pod.object["spec"]["volumes"]).iter().find(|volume| volume["name"] == mount["name"]);
+            let volume = items(&pod.object["spec"]["volumes"]).find(|volume| volume["name"] == mount["name"]);
             let part =
                 mount["subPathExpr"].as_str().map_or(text(&mount["subPath"]).into(), |part| variables.expand(part));
             let place = place(mount);
@@ -77,14 +77,14 @@ async fn files(pod: &Pod, volume: &Value) -> Result<Vec<(String, Vec<u8>)>> {
     let sources = match kind.unwrap_or("emptyDir") {
         "emptyDir" => &[],
         "secret" | "configMap" => std::slice::from_ref(volume),
-        "projected" => items(&volume["projected"]["sources"]),
+        "projected" => items(&volume["projected"]["sources"]).as_slice(),
         other => bail!("a {other} volume cannot be read through the API server"),
     };
     let mut files = Vec::new();
     for source in sources {
         for (store, field) in [(Store::Secret, "secret"), (Store::ConfigMap, "configMap")] {
             let Some(reference) = source.get(field) else { continue };
-            let (data, chosen) = (pod.data(store, reference).await?, items(&reference["items"]));
+            let (data, chosen) = (pod.data(store, reference).await?, items(&reference["items"]).as_slice());
             if chosen.is_empty() {
                 files.extend(data.iter().map(|(key, content)| (key.clone(), content.clone())));
             }

@@ -6,7 +6,10 @@ use anyhow::{Context as _, Result, bail, ensure};
 use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use serde_json::Value;
 
-use crate::runtime::client::{Client, Resource};
+use crate::runtime::{
+    client::{Client, Resource},
+    object::items,
+};
 
 pub struct Reference {
     resource: Resource,
@@ -75,7 +78,7 @@ impl Pod {
 
     /// The one that is named, else the only one, else the only one that `runs_a_role`.
     pub fn container(&self, name: Option<&str>, runs_a_role: impl Fn(&Value) -> bool) -> Result<&Value> {
-        let all = items(&self.object["spec"]["containers"]);
+        let all = items(&self.object["spec"]["containers"]).as_slice();
         let is_meant = |container: &&Value| match name {
             Some(name) => container["name"] == name,
             None => all.len() == 1 || runs_a_role(container),
@@ -121,8 +124,4 @@ pub fn is_optional(reference: &Value) -> bool {
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
-}
-
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }

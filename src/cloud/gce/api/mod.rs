@@ -31,7 +31,7 @@ pub use self::{
     error::{Error, ErrorKind},
     instance::{Alias, Instance, Interface, Locator},
     link::{Collection, Filter, Link},
-    project::{Project, Subnetwork, region_of},
+    project::{POOL_SUBNET_LABEL, Project, Subnetwork, region_of},
     tenancy::{TENANT_LABEL, Tenancy},
 };
 use self::{

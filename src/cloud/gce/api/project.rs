@@ -8,6 +8,8 @@ use tracing::warn;
 use super::{Collection, Compute, Config, Link, metadata::Metadata};
 use crate::plan;
 
+/// Names the subnetwork of a Node's pool, which need not be the cluster's.
+pub const POOL_SUBNET_LABEL: &str = "cloud.google.com/gke-node-pool-subnet";
 /// Where an auto mode network puts its subnetworks.
 const AUTO_MODE_RANGE: IpNet = IpNet::new_assert(std::net::IpAddr::V4(std::net::Ipv4Addr::new(10, 128, 0, 0)), 9);
 

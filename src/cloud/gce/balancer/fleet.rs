@@ -14,7 +14,7 @@ use tracing::warn;
 use super::resources::Members;
 use crate::{
     cloud::{
-        gce::api::{Gce, Instance, Link, Locator, region_of},
+        gce::api::{Gce, Instance, Link, Locator, POOL_SUBNET_LABEL, region_of},
         node::{
             Node,
             keys::{NO_BACKEND, SCALED_DOWN},
@@ -24,7 +24,6 @@ use crate::{
     runtime::{digest::fingerprint, flags, object::is_dns_label},
 };
 
-const SUBNET: &str = "cloud.google.com/gke-node-pool-subnet";
 const INSTANCES_GOOD_FOR: Duration = Duration::from_mins(30);
 /// A Node may register just after its instance was found missing. So that is checked a few more times.
 const ABSENCE_RECHECKED_EVERY: Duration = Duration::from_secs(11);
@@ -56,7 +55,7 @@ impl Backend {
             Ok(Locator::At(link)) if is_in_reach(&link) => Locator::At(link),
             _ => Locator::Named(node.name.split('.').next().unwrap_or_default().into()),
         };
-        let subnet = node.labels.get(SUBNET).filter(|name| !name.is_empty()).map(Into::into);
+        let subnet = node.labels.get(POOL_SUBNET_LABEL).filter(|name| !name.is_empty()).map(Into::into);
         Some(Self { node: node.name.clone(), uid: fingerprint(&node.uid), locator, subnet })
     }
 }

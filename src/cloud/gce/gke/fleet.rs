@@ -7,7 +7,6 @@ use crate::cloud::node::{Node, Nodes};
 /// The secondary range that a node pool's pods are in, and the subnetwork which has that range.
 pub const POD_RANGE: &str = "cloud.google.com/gke-np-default-pod-range";
 pub const POD_SUBNET: &str = "cloud.google.com/gke-np-default-subnet";
-pub const POOL_SUBNET: &str = "cloud.google.com/gke-node-pool-subnet";
 
 /// Keeps a wave of new Nodes from costing one look at the whole fleet each.
 const PAUSE: Duration = Duration::from_millis(200);

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cloud::{
         Controller, Feed,
-        gce::api::{Gce, Link, Locator},
+        gce::api::{Gce, Link, Locator, POOL_SUBNET_LABEL},
         node::{Instances as _, Node, Nodes},
     },
     plan::{Cause, Report},
@@ -99,10 +99,7 @@ impl Spread {
             Locator::At(instance) => instance.zone().map(String::from),
             Locator::Named(_) => None,
         };
-        Self {
-            subnets: fleet::label_values(&nodes, fleet::POOL_SUBNET),
-            zones: nodes.iter().filter_map(zone).collect(),
-        }
+        Self { subnets: fleet::label_values(&nodes, POOL_SUBNET_LABEL), zones: nodes.iter().filter_map(zone).collect() }
     }
 }
 
