@@ -12,6 +12,7 @@ pub mod helpers;
 mod hot_plug;
 mod ledger;
 mod meters;
+mod mount_points;
 mod names;
 mod observed;
 pub mod permissions;

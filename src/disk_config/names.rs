@@ -21,6 +21,7 @@ pub const POD: &str = "discoblocks/pod";
 pub const CLAIM: &str = "discoblocks/pvc";
 /// On a holder: the UID of its pod.
 pub const HOLDER_OF: &str = "discoblocks/holder-of";
+pub const HOLDER_CONTAINER: &str = "hold";
 /// On a holder: the containers that have its disk. On a Job: those that are to get it.
 pub const CONTAINERS: &str = "discoblocks/containers";
 /// On a Job: what it does, the namespace of its pod, and the holder's container.

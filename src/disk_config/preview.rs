@@ -56,9 +56,9 @@ pub async fn plan(flags: Flags, report: &Report) -> Result<()> {
         return Ok(());
     }
     for config in configs.select(|config| Some(config.clone())).into_iter().flatten() {
-        if let Err(fault) = &config.settings {
+        if let Err(fault) = config.for_new_pods() {
             let cause = Cause::new("DiskConfig", key(&config.namespace, &config.name));
-            report.note(&cause, format!("it gives no disks until it is put right: {fault}"));
+            report.note(&cause, format!("it gives new pods no disks until it is put right: {fault}"));
         }
     }
 

@@ -29,7 +29,7 @@ enum Change {
 }
 
 /// Nothing for a pod that has ended, whose claim may have been deleted on purpose. A finalizer goes back only for a new
-/// pod, as in Discoblocks.
+/// pod, as in Discoblocks. One that started before any leader looked is known by its claim's absence from the status.
 fn plan(pod: &Pod, config: &Config, existing: impl Fn(&str) -> Option<Arc<Claim>>) -> Vec<Change> {
     let ours = pod.claims.iter().filter(|claim| names::is_claim_of(claim, &config.name, &config.namespace));
     let change = |(at, name): (usize, &String)| match existing(name) {
@@ -37,7 +37,8 @@ fn plan(pod: &Pod, config: &Config, existing: impl Fn(&str) -> Option<Arc<Claim>
         None => (at == 0).then(|| Change::Create(name.clone())),
         Some(claim) => {
             let lacks_it = !claim.has_finalizer && !claim.is_deleting && claim.config == config.name;
-            (lacks_it && pod.phase == Phase::Pending).then_some(Change::PutFinalizerBack(claim))
+            let is_listed = || config.conditions.iter().any(|condition| condition.message == *name);
+            (lacks_it && (pod.phase == Phase::Pending || !is_listed())).then_some(Change::PutFinalizerBack(claim))
         }
     };
     ours.enumerate().filter(|_| pod.phase.is_live()).filter_map(change).collect()
@@ -175,7 +176,10 @@ async fn zonal_copy(cluster: &Cluster, config: &Config, class: &Class, node: &st
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::disk_config::observed::samples::{claim, config, pod};
+    use crate::{
+        disk_config::observed::samples::{claim, config, pod},
+        runtime::conditions::{Condition, Truth},
+    };
 
     #[test]
     fn only_the_first_claim_of_a_live_pod_is_created() {
@@ -187,6 +191,16 @@ mod tests {
         for phase in [Phase::Deleting, Phase::Ended] {
             assert_eq!(in_phase(phase), []);
         }
+    }
+
+    #[test]
+    fn a_running_pods_claim_gets_its_finalizer_unless_a_user_took_it_off() {
+        let name = names::hashed("first", "data", "default");
+        let bare = |_: &str| Some(Arc::new(Claim { has_finalizer: false, ..claim(&name, "1Gi") }));
+        let mut config = Arc::unwrap_or_clone(config(&json!({})));
+        assert_eq!(plan(&pod("db", &name), &config, bare).len(), 1);
+        config.conditions.push(Condition::new("Bound", Truth::True, "PvcPhaseHasChanged", &name));
+        assert_eq!(plan(&pod("db", &name), &config, bare), []);
     }
 
     #[test]

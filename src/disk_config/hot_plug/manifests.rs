@@ -62,7 +62,7 @@ pub fn holder(pod: &Pod, spec: &Value, claim: &Claim, image: &Image) -> Value {
         },
         "volumes": [{ "name": "disk", "persistentVolumeClaim": { "claimName": claim.name } }],
         "containers": [{
-            "name": "hold",
+            "name": names::HOLDER_CONTAINER,
             "image": image.name,
             "command": [BINARY, "disk-hold"],
             "volumeMounts": [{ "name": "disk", "mountPath": DISK_PATH }],

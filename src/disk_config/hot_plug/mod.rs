@@ -24,9 +24,15 @@ use self::{
 };
 use super::{
     cluster::Cluster,
+    mount_points,
     observed::{Claim, Holder, JOBS, PODS, Phase, Pod},
 };
-use crate::runtime::{cache::key, client::Resource, object::Object, pod::host_name};
+use crate::runtime::{
+    cache::key,
+    client::{Error, Reply, Resource},
+    object::Object,
+    pod::host_name,
+};
 
 const BUDGETS: Resource = Resource::of::<PodDisruptionBudget>();
 /// As in the chart and the kustomize base.
@@ -59,6 +65,12 @@ impl<'a> HotPlug<'a> {
                     self.told(&pod, &claim.name, "Failed to create holder", self.hold(&pod, &claim).await)
                 }
                 Change::Release(holder) => self.release(&holder).await,
+                Change::Stuck { pod, holder } => {
+                    let note =
+                        format!("its holder does not run: see kubectl -n {namespace} describe pod {}", holder.name);
+                    self.warn(&pod, &holder.claim, "Failed to attach a disk", note);
+                    Ok(())
+                }
                 Change::LookAgain(pause) => {
                     pauses.push(pause);
                     Ok(())
@@ -92,13 +104,35 @@ impl<'a> HotPlug<'a> {
     async fn hold(&self, pod: &Pod, claim: &Claim) -> Result<()> {
         let cluster = self.cluster;
         let live: Value = cluster.client.get(&PODS.object(&pod.namespace, &pod.name)).await?.parse()?;
+        // Pods that share a claim need not have the volumes of the one that it was added for.
+        let held = cluster.pods.in_namespace(&pod.namespace, |other| {
+            other.holder().filter(|holder| holder.pod_uid == pod.uid).map(|holder| holder.mount_point.clone())
+        });
+        let path = claim.place.as_ref().and_then(|place| place.mount_point.as_deref()).unwrap_or_default();
+        if let Some(note) = mount_points::obstacle(&live, &held.unwrap_or_default(), path) {
+            self.warn(pod, &claim.name, "Failed to add a disk", note);
+            return Ok(());
+        }
         let holder = manifests::holder(pod, &live["spec"], claim, self.image().await?);
         cluster.create(&BUDGETS, &manifests::budget(pod, claim)).await?;
-        if let Some(reply) = cluster.create(&PODS, &holder).await? {
+        if let Some(reply) = self.create_holder(holder).await? {
             cluster.pods.put(&reply)?;
             info!(pod = pod.name, claim = claim.name, "created a holder");
         }
         Ok(())
+    }
+
+    /// A `LimitRange` may refuse what a holder asks for, and then its defaults apply.
+    async fn create_holder(&self, mut holder: Value) -> Result<Option<Reply>, Error> {
+        let is_out_of_range =
+            |error: &Error| [" per Container ", " per Pod "].iter().any(|words| error.to_string().contains(words));
+        match self.cluster.create(&PODS, &holder).await {
+            Err(error) if error.is_forbidden() && is_out_of_range(&error) => {
+                holder["spec"]["containers"][0]["resources"].take();
+                self.cluster.create(&PODS, &holder).await
+            }
+            outcome => outcome,
+        }
     }
 
     async fn mount(&self, pod: &Pod, holder: &Holder, name: &str) -> Result<()> {

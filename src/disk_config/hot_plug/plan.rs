@@ -15,6 +15,8 @@ use crate::disk_config::{
 
 /// Before a failed holder is replaced, or a failed Job. For Jobs it doubles with each failure.
 const PAUSE: Duration = Duration::from_secs(30);
+/// Long enough to make a disk, attach it and pull the image.
+const TIME_TO_START: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Default)]
 pub struct Observed {
@@ -29,6 +31,7 @@ pub enum Change {
     Mount { pod: Arc<Pod>, holder: Arc<Holder>, job: String },
     Hold { pod: Arc<Pod>, claim: Arc<Claim> },
     Release(Arc<Holder>),
+    Stuck { pod: Arc<Pod>, holder: Arc<Holder> },
     LookAgain(Duration),
 }
 
@@ -42,7 +45,16 @@ pub fn plan(Observed { pods, holders, extras, jobs }: &Observed, now: Timestamp)
         (Some(_), Phase::Ended) => Some(after(PAUSE, holder.created, now, Change::Release(holder.clone()))),
         (Some(pod), _) => mount(pod, holder, jobs, now),
     };
-    let mut changes: Vec<_> = holders.iter().filter_map(tend).collect();
+    let stuck = |holder: &Arc<Holder>| {
+        let pod = by_uid.get(holder.pod_uid.as_str()).filter(|pod| pod.phase.is_live())?;
+        let change = Change::Stuck { pod: Arc::clone(pod), holder: holder.clone() };
+        match holder.phase {
+            Phase::Ended => Some(change),
+            Phase::Deleting => None,
+            _ => holder.container.is_none().then(|| after(TIME_TO_START, holder.created, now, change)),
+        }
+    };
+    let mut changes: Vec<_> = holders.iter().filter_map(tend).chain(holders.iter().filter_map(stuck)).collect();
 
     let mut by_parent = HashMap::<&str, Vec<&Arc<Claim>>>::new();
     for claim in extras.iter().filter(|claim| !claim.is_deleting) {
@@ -131,6 +143,14 @@ mod tests {
     }
 
     #[test]
+    fn a_holder_that_does_not_start_is_reported_after_two_minutes() {
+        let mut observed = held(pod("db", "first"));
+        Arc::make_mut(&mut observed.holders[0]).container = None;
+        assert_eq!(plan(&observed, at(100)), [Change::LookAgain(Duration::from_secs(20))]);
+        assert!(matches!(plan(&observed, at(120))[..], [Change::Stuck { .. }]));
+    }
+
+    #[test]
     fn a_failed_job_is_followed_by_another_after_a_pause_that_doubles() {
         let mut observed = held(pod("db", "first"));
         let mut names = HashSet::new();
@@ -167,7 +187,7 @@ mod tests {
                             let holder = world.holders.iter_mut().find(|other| **other == holder).unwrap();
                             Arc::make_mut(holder).mounted_in.clone_from(&pod.containers);
                         }
-                        Change::LookAgain(_) => prop_assert!(false, "nothing has failed"),
+                        Change::LookAgain(_) | Change::Stuck { .. } => prop_assert!(false, "nothing has failed"),
                     }
                 }
             }

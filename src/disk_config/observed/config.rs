@@ -32,7 +32,8 @@ pub struct Settings {
     pub capacity: Quantity,
     pub access_modes: Vec<String>,
     pub mode: Mode,
-    pub node_requirements: Vec<Requirement>,
+    /// Discoblocks stored expressions unchecked. A bad one must not keep running pods' disks from growing.
+    pub node_requirements: Result<Vec<Requirement>, String>,
     pub trigger_percent: u8,
     pub step: Quantity,
     pub size_limit: Option<Quantity>,
@@ -46,6 +47,12 @@ impl Config {
     pub fn selects(&self, labels: &Labels) -> bool {
         let has = |(key, wanted): &(String, String)| labels.get(key).map_or("", String::as_str) == wanted;
         !self.is_deleting && self.pod_selector.iter().all(has)
+    }
+
+    /// The settings, and the nodes that a new pod may run on.
+    pub fn for_new_pods(&self) -> Result<(&Settings, &[Requirement]), String> {
+        let settings = self.settings.as_ref().map_err(String::clone)?;
+        Ok((settings, settings.node_requirements.as_deref().map_err(String::clone)?))
     }
 
     pub fn mount_point(&self, index: u32) -> String {
@@ -92,7 +99,7 @@ impl Settings {
                 spec.access_modes.clone()
             },
             mode: spec.availability_mode,
-            node_requirements: spec.node_selector.as_ref().map(requirements).transpose()?.unwrap_or_default(),
+            node_requirements: spec.node_selector.as_ref().map_or(Ok(Vec::new()), requirements),
             trigger_percent: policy.upscale_trigger_percentage,
             step: size("spec.policy.extendCapacity", &policy.extend_capacity)?,
             size_limit: Some(size_limit).filter(|limit| *limit != Quantity::default()),

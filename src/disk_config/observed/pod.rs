@@ -37,7 +37,7 @@ pub struct Pod {
     pub phase: Phase,
     /// The label that each of its DiskConfigs gave it, with that DiskConfig's name.
     pub configs: Vec<(String, String)>,
-    /// The claims in its spec.
+    /// The claims that a webhook put in its spec. Their volumes bear their names.
     pub claims: Vec<String>,
     pub node: Option<String>,
     /// The node that a DaemonSet means it for.
@@ -100,6 +100,7 @@ struct Spec {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Volume {
+    name: String,
     persistent_volume_claim: Option<core::PersistentVolumeClaimVolumeSource>,
 }
 
@@ -129,9 +130,16 @@ struct Status {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Container {
+    name: String,
     #[serde(rename = "containerID")]
     id: String,
     state: State,
+}
+
+impl Container {
+    fn running_id(&self) -> Option<String> {
+        self.state.running.and(self.id.split_once("://")).map(|(_, id)| id.into())
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -147,10 +155,7 @@ impl From<Raw<Spec, Status>> for Watched {
             "" | "Pending" => Phase::Pending,
             _ => Phase::Running,
         };
-        let running = status.container_statuses.iter().filter(|container| container.state.running.is_some());
-        let mut containers: Vec<String> =
-            running.filter_map(|container| Some(container.id.split_once("://")?.1.into())).collect();
-        if let Some(holder) = holder(&metadata, phase, containers.first()) {
+        if let Some(holder) = holder(&metadata, phase, &status.container_statuses) {
             return Self::Holder(Arc::new(holder));
         }
 
@@ -160,8 +165,10 @@ impl From<Raw<Spec, Status>> for Watched {
         if configs.is_empty() && !awaits_retired_scheduler {
             return Self::Unrelated;
         }
-        let claims = spec.volumes.into_iter().filter_map(|volume| Some(volume.persistent_volume_claim?.claim_name));
-        let mut claims: Vec<_> = claims.collect();
+        let claim =
+            |volume: Volume| Some(volume.persistent_volume_claim?.claim_name).filter(|name| *name == volume.name);
+        let mut claims: Vec<_> = spec.volumes.into_iter().filter_map(claim).collect();
+        let mut containers: Vec<_> = status.container_statuses.iter().filter_map(Container::running_id).collect();
         // These stay in memory for as long as the pod lives.
         configs.shrink_to_fit();
         claims.shrink_to_fit();
@@ -183,7 +190,7 @@ impl From<Raw<Spec, Status>> for Watched {
 }
 
 /// Only a pod with all the marks, and the name that follows from them, is a holder.
-fn holder(metadata: &Metadata, phase: Phase, container: Option<&String>) -> Option<Holder> {
+fn holder(metadata: &Metadata, phase: Phase, containers: &[Container]) -> Option<Holder> {
     let (pod_uid, claim) = (metadata.labels.get(names::HOLDER_OF)?, metadata.labels.get(names::CLAIM)?);
     let mounted_in = metadata.annotations.get(names::CONTAINERS).into_iter().flat_map(|ids| ids.split_whitespace());
     Some(Holder {
@@ -196,7 +203,8 @@ fn holder(metadata: &Metadata, phase: Phase, container: Option<&String>) -> Opti
         pod_uid: pod_uid.clone(),
         claim: claim.clone(),
         mount_point: metadata.annotations.get(names::MOUNT_POINT)?.clone(),
-        container: container.cloned(),
+        // Another webhook may have given it a sidecar.
+        container: containers.iter().find(|own| own.name == names::HOLDER_CONTAINER).and_then(Container::running_id),
         mounted_in: mounted_in.map(Into::into).collect(),
     })
 }

@@ -6,7 +6,6 @@ mod usage;
 use std::{
     collections::{BTreeMap, HashMap},
     convert::Infallible,
-    path::Path,
     sync::Arc,
     time::Duration,
 };
@@ -21,7 +20,7 @@ use tracing::{debug, info};
 use self::plan::{Family, Step};
 use super::{
     cluster::Cluster,
-    meters, names,
+    meters, mount_points, names,
     observed::{Claim, PODS},
     provision::{self, Order},
 };
@@ -141,8 +140,10 @@ async fn grow(cluster: &Cluster, family: &Family, size: Quantity) -> Result<()> 
 async fn add(cluster: &Cluster, Family { pod, config, first, .. }: &Family, index: u32) -> Result<()> {
     let mount_point = config.mount_point(index);
     let live: Value = cluster.client.get(&PODS.object(&pod.namespace, &pod.name)).await?.parse()?;
-    if let Some(taken) = hidden_mount(&live, &mount_point) {
-        let note = format!("a disk at {mount_point} would hide the pod's volume at {taken}");
+    let extra_disks = cluster.claims.in_namespace(&pod.namespace, |claim| {
+        claim.place.as_ref().filter(|place| pod.claims.contains(&place.parent))?.mount_point.clone()
+    });
+    if let Some(note) = mount_points::obstacle(&live, &extra_disks.unwrap_or_default(), &mount_point) {
         cluster.report.warn(pod, None, format!("Failed to add a disk for {}", config.name), note);
         return Ok(());
     }
@@ -153,24 +154,4 @@ async fn add(cluster: &Cluster, Family { pod, config, first, .. }: &Family, inde
         "ownerReferences": [{ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "name": first.name, "uid": first.uid }],
     }});
     provision::create(cluster, pod, config, Order { name, node: pod.node.as_deref(), additions }).await
-}
-
-/// One of the pod's own mount points that lies at or below `path`.
-fn hidden_mount<'a>(pod: &'a Value, path: &str) -> Option<&'a str> {
-    let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
-    let mounts = containers.filter_map(|container| container["volumeMounts"].as_array()).flatten();
-    mounts.filter_map(|mount| mount["mountPath"].as_str()).find(|taken| Path::new(taken).starts_with(path))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_mount_at_or_below_the_new_path_would_be_hidden() {
-        for (taken, is_hidden) in [("/data-1/", true), ("/data-1/logs", true), ("/data-10", false), ("/", false)] {
-            let pod = json!({ "spec": { "containers": [{}, { "volumeMounts": [{ "mountPath": taken }] }] } });
-            assert_eq!(hidden_mount(&pod, "/data-1").is_some(), is_hidden, "{taken}");
-        }
-    }
 }

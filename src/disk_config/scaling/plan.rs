@@ -154,6 +154,14 @@ mod tests {
     }
 
     #[test]
+    fn a_bad_node_selector_stops_no_growth() {
+        let config = config(&json!({ "nodeSelector": { "matchExpressions": [{ "key": "cores", "operator": "Gt" }] } }));
+        let family = Family { config, ..family(&json!({}), claim("first", "1Gi"), vec![]) };
+        assert!(family.config.for_new_pods().is_err());
+        assert_eq!(step(&family, 80), Some(Step::Grow(size("2Gi"))));
+    }
+
+    #[test]
     fn a_missing_or_stale_figure_only_warns() {
         let family = family(&json!({}), claim("first", "1Gi"), vec![]);
         for usage in [None, Some(full(99, NOW - 181))] {

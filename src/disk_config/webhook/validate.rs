@@ -42,7 +42,7 @@ pub async fn decide(Webhooks { cluster, rules, arrivals }: &Webhooks, review: &R
 }
 
 fn check_spec(new: &Config, old: Option<&Config>) -> Result<(), String> {
-    let settings = new.settings.as_ref().map_err(String::clone)?;
+    let (settings, _) = new.for_new_pods()?;
     let old_capacity = old.and_then(|old| Some(old.settings.as_ref().ok()?.capacity));
     let faults = [
         (new.class.is_empty(), "spec.storageClassName: it is required"),

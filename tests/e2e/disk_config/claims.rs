@@ -72,6 +72,16 @@ fn deleting_a_config_lets_go_of_its_claims_and_class_and_deletes_nothing() {
 }
 
 #[test]
+fn a_pod_that_mounts_an_earlier_pods_claim_still_gets_its_own() {
+    let tenant = guest("recovery");
+    tenant.add_config("data", &json!({}));
+    let old = run_with_disk(&tenant, "db");
+    let volumes = json!([{"name": "old", "persistentVolumeClaim": {"claimName": old}}]);
+    let pod = tenant.run("rescuer", &json!({"spec": {"volumes": volumes}}));
+    assert_eq!((claims_of(&pod).len(), tenant.claims().len()), (2, 2));
+}
+
+#[test]
 fn a_pod_that_names_its_node_gets_an_ebs_disk_in_that_zone() {
     let tenant = guest("zonal");
     let annotations = json!({"storageclass.kubernetes.io/is-default-class": "true", "team": "a"});
@@ -123,7 +133,12 @@ fn a_claim_that_is_refused_is_reported_and_tried_again() {
 
     tenant.patch("diskconfigs/data", &json!({"spec": {"capacity": "2Gi"}}));
     tenant.wait_running("db");
-    tenant.patch("diskconfigs/data", &json!({"spec": {"capacity": "3Gi"}}));
+    // The selector shows in a dry run, and so tells when deckhand has the new capacity.
+    let selector = json!({"matchLabels": {"tenant": "refused"}});
+    tenant.patch("diskconfigs/data", &json!({"spec": {"capacity": "3Gi", "nodeSelector": selector}}));
+    eventually("deckhand has seen the edit", || {
+        tenant.dry_run(&tenant.pod("second", &json!({}))).unwrap()["spec"]["affinity"]["nodeAffinity"].is_object()
+    });
     run_with_disk(&tenant, "second");
     let mut sizes: Vec<_> = tenant.claims().iter().map(|claim| request_of(claim).to_owned()).collect();
     sizes.sort();

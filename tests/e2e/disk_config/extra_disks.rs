@@ -82,6 +82,7 @@ fn an_extra_disk_is_mounted_grows_and_is_in_the_next_pods_spec() {
         "/api/v1/namespaces/extra",
         &json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": null}}}),
     );
+    eventually("the namespace is no longer restricted", || tenant.dry_run(&tenant.pod("next", &json!({}))).is_ok());
     let next = tenant.run("next", &json!({}));
     let mounts = json!([{"name": first, "mountPath": "/data"}, {"name": extra, "mountPath": "/data-1"}]);
     assert_eq!((&next["spec"]["containers"][0]["volumeMounts"], holders(&tenant).len()), (&mounts, 0));
@@ -130,6 +131,67 @@ fn a_mount_is_retried_and_repeated_after_a_restart_even_without_the_config() {
     tenant.patch("pods/db/status", &json!({"status": {"phase": "Succeeded"}}));
     eventually("a pod that has ended needs no holder", || holders(&tenant).is_empty());
     assert_eq!(tenant.claims().len(), 2);
+}
+
+#[test]
+fn two_configs_never_put_their_disks_on_one_path() {
+    let tenant = guest("overlap");
+    for (config, pattern) in [("plain", "/data"), ("numbered", "/data-%d")] {
+        let mut spec = growing_to("1Gi", 2);
+        spec["mountPointPattern"] = json!(pattern);
+        tenant.add_config(config, &spec);
+    }
+    let pod = tenant.run("db", &json!({}));
+    claims_of(&pod).iter().for_each(|claim| tenant.fill(claim, 90));
+    assert!(text(&tenant.wait_event("db", "Failed to add a disk")["note"]).ends_with("volume at /data-1"));
+    wait_mounted(&tenant, &pod);
+    assert_eq!((tenant.claims().len(), holders(&tenant).len()), (3, 1));
+}
+
+#[test]
+fn a_shared_disk_is_not_mounted_over_another_pods_own_volume() {
+    let tenant = guest("covered");
+    let mut spec = growing_to("1Gi", 2);
+    spec["availabilityMode"] = json!("ReadWriteSame");
+    tenant.add_config("data", &spec);
+    // Of the pods that share a disk, the first by name speaks for it.
+    let pod = tenant.run("db", &json!({}));
+    let app = json!({"name": "app", "image": "db", "volumeMounts": [{"name": "own", "mountPath": "/data-1"}]});
+    tenant.run("other", &json!({"spec": {"containers": [app], "volumes": [{"name": "own", "emptyDir": {}}]}}));
+    tenant.fill(&claims_of(&pod)[0], 90);
+
+    wait_mounted(&tenant, &pod);
+    tenant.wait_event("other", "Failed to add a disk");
+    assert_eq!(holders(&tenant).len(), 1);
+}
+
+#[test]
+fn a_holder_copes_with_a_limit_range_and_a_sidecar_and_its_end_is_reported() {
+    let tenant = guest("holder");
+    tenant.add_config("data", &growing_to("1Gi", 2));
+    let limits = json!({"limits": [{"type": "Container", "min": {"cpu": "10m"}}]});
+    tenant
+        .cluster
+        .api()
+        .post(&tenant.path("limitranges"), &json!({"metadata": {"name": "least"}, "spec": limits}))
+        .unwrap();
+    let pod = tenant.run("db", &json!({}));
+    tenant.fill(&claims_of(&pod)[0], 90);
+    let holder = wait_mounted(&tenant, &pod);
+    assert_eq!(holder["spec"]["containers"][0]["resources"]["requests"]["cpu"], "10m");
+
+    let status = format!("pods/{}/status", name(&holder));
+    let own = &holder["status"]["containerStatuses"][0];
+    let mut sidecar = own.clone();
+    lab::cloud::merge(&mut sidecar, &json!({"name": "envoy", "containerID": "containerd://0e"}));
+    tenant.patch(&status, &json!({"status": {"containerStatuses": [sidecar, own]}}));
+    tenant.cluster.fail_jobs("holder", true);
+    tenant.restart_containers(&pod);
+    let job = eventually("there is a Job", || jobs(&tenant).pop());
+    assert_eq!(job["metadata"]["annotations"]["discoblocks/source"], container_of(&holder));
+
+    tenant.patch(&status, &json!({"status": {"phase": "Failed"}}));
+    assert!(text(&tenant.wait_event("db", "Failed to attach a disk")["note"]).ends_with(name(&holder)));
 }
 
 #[test]

@@ -50,7 +50,9 @@ fn as_manager_under_discoblocks_rights_it_admits_pods_and_names_the_missing_rule
 
     tenant.fill(&claim, 99);
     assert!(text(&tenant.wait_event("db", "Failed to fetch disk info")["note"]).contains("get on nodes/proxy"));
-    assert_eq!(conditions(&tenant.get("diskconfigs/data").unwrap())[0]["type"], "Bound");
+    eventually("the status shows the bound claim", || {
+        conditions(&tenant.get("diskconfigs/data").unwrap()).first().is_some_and(|found| found["type"] == "Bound")
+    });
     assert_eq!((request_of(&tenant.claim(&claim)), lab.deckhand.metrics()), ("1Gi", None));
     tenant.remove("diskconfigs/data");
     eventually("the claim is let go", || {

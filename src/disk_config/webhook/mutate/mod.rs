@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     disk_config::{
+        api::DISK_CONFIGS,
         cluster::Zone,
         meters, names,
         observed::{Affinity, Config, Raw},
@@ -39,7 +40,10 @@ pub async fn decide(webhooks: &Webhooks, review: &Review) -> Verdict {
     cluster.configs.first_answer().await.map_err(unread)?;
     let is_cached =
         |new: &Config| cluster.configs.get(&key(&new.namespace, &new.name)).is_some_and(|held| held.uid == new.uid);
-    arrivals.wait(&review.namespace, &metadata.labels, is_cached).await;
+    for late in arrivals.wait(&review.namespace, &metadata.labels, is_cached).await {
+        let found = cluster.client.find(&DISK_CONFIGS.object(&late.namespace, &late.name)).await.map_err(unread)?;
+        found.map(|reply| cluster.configs.put(&reply)).transpose().map_err(unread)?;
+    }
     let selected = |config: &Arc<Config>| config.selects(&metadata.labels).then(|| config.clone());
     let configs = cluster.configs.in_namespace(&review.namespace, selected).ok_or("cannot read DiskConfigs")?;
     let needs_scheduler = spec.scheduler_name == names::RETIRED_SCHEDULER;

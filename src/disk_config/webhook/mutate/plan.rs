@@ -49,7 +49,7 @@ fn add_config(
     observed: &Observed,
     requires_driver: bool,
 ) -> Result<Vec<Arc<Claim>>, String> {
-    let settings = config.settings.as_ref().map_err(String::clone)?;
+    let (settings, node_requirements) = config.for_new_pods()?;
     let first = first_claim(pod, config, settings.mode, observed)?;
     let driver =
         driver.ok_or_else(|| format!("there is no driver for {provisioner}: add it to SUPPORTED_CSI_DRIVERS"))?;
@@ -77,7 +77,7 @@ fn add_config(
     }
 
     pod["metadata"]["labels"][names::pod_label(&config.uid)] = json!(config.name);
-    placement::require_nodes(&mut pod["spec"], &settings.node_requirements);
+    placement::require_nodes(&mut pod["spec"], node_requirements);
     if let Some(plugin) = &driver.node_plugin {
         placement::follow_plugin(&mut pod["spec"], plugin, requires_driver);
     }
