@@ -1,7 +1,6 @@
 //! Whether the deletion brake holds anything, and whether a hold would outlast a restart.
 
 use k8s_openapi::api::coordination::v1::Lease;
-use serde_json::Value;
 
 use super::{
     Basis, Cluster, Doctor, Finding, Outcome, Status,
@@ -25,14 +24,17 @@ impl Doctor {
 async fn holds(cluster: &Cluster, namespace: &str, leases: &[String]) -> Outcome {
     let mut findings = Vec::new();
     for name in leases {
-        let lease: Value = match cluster.client.find(&LEASES.object(namespace, name)).await {
+        let lease: brake::Page = match cluster.client.find(&LEASES.object(namespace, name)).await {
             Ok(found) => found.map(|reply| reply.parse()).transpose()?.unwrap_or_default(),
             Err(error) => {
                 findings.push(error.into());
                 continue;
             }
         };
-        if let Some(note) = lease["metadata"]["annotations"][brake::NOTE].as_str() {
+        if let Err(damage) = lease.holds() {
+            let problem = format!("while Lease {namespace}/{name} cannot be read, nothing that is absent is deleted");
+            findings.push(Finding::failed(problem, damage.to_string()));
+        } else if let Some(note) = lease.note() {
             findings.push(Finding::failed(format!("Lease {namespace}/{name} holds deletes"), note));
         }
     }

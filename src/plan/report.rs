@@ -52,8 +52,8 @@ impl Report {
             biased;
             outcome = interrupted => outcome,
             outcome = Box::pin(planners(report)) => outcome,
-            () = sleep(limit) => Err(anyhow!("--timeout passed after {limit:?}, {}", report.progress())),
             never = report.show_progress() => match never {},
+            () = sleep(limit) => Err(anyhow!("--timeout passed after {limit:?}, {}", report.progress())),
         };
         if let Err(error) = outcome {
             report.unread("the rest", error);

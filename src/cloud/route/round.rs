@@ -80,7 +80,11 @@ impl<'a, R: Routes> Rounds<'a, R> {
             // A change that failed may have worked all the same.
             let mut retries = create.iter().filter(|(_, route)| self.failing.contains_key(route));
             let goes = |held: &&Held| self.is_due(&held.route) && !self.is_braked(&held.route);
-            !delete.iter().any(goes) && !retries.any(|(_, route)| self.is_due(route))
+            let is_in_doubt =
+                |route: &Route| self.failing.contains_key(route) && held.iter().all(|held| held.route != *route);
+            !delete.iter().any(goes)
+                && !retries.any(|(_, route)| self.is_due(route))
+                && !demand.departed.iter().any(is_in_doubt)
         });
         let (mut held, demand) = match remembered {
             Some(held) => (held, demand),
@@ -152,7 +156,7 @@ impl<'a, R: Routes> Rounds<'a, R> {
             return BTreeSet::new();
         }
         let listed: Vec<_> = absent.iter().map(|(mark, target)| (*mark, *target)).collect();
-        brake.review(&listed, ours.len().saturating_sub(absent.len()));
+        brake.review(&listed, ours.iter().filter(|mark| self.roll.knows(**mark)).count());
         let spared = stale.extract_if(.., |held| {
             let mark = instance(&held.route);
             absent.contains_key(&mark) && !brake.permits(mark)
@@ -204,6 +208,9 @@ impl<'a, R: Routes> Rounds<'a, R> {
                 Need::Routes(routes) if routes.iter().all(|route| present.contains(route)) => {
                     self.marks.set(node, ROUTED);
                 }
+                // The Go program gives a dual-stack Node one route, and a Node that works so must go on taking pods.
+                Need::Routes(routes)
+                    if ROUTED.status_is_on(node) && routes.iter().any(|route| present.contains(route)) => {}
                 Need::Routes(routes) if routes.iter().any(has_failed) => self.marks.set(node, UNROUTED),
                 _ => {}
             }

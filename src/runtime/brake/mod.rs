@@ -19,10 +19,10 @@ use tokio::{
 };
 use tracing::{debug, info, warn};
 
-pub use self::{flags::Flags, ledger::Mark, store::NOTE};
+pub use self::{flags::Flags, ledger::Mark, store::Page};
 use self::{
     ledger::{Holds, Ledger, Limits},
-    store::{Page, RELEASE, Store},
+    store::{RELEASE, Store},
 };
 use super::{
     client::{Client, Error},
@@ -212,7 +212,7 @@ impl Brake {
                 match outcome {
                     Ok(_) if was_idle => break,
                     Ok(_) => told.failure = None,
-                    Err(error) if was_idle && error.downcast_ref().is_some_and(Error::is_forbidden) => break,
+                    Err(error) if self.is_idle() && error.downcast_ref().is_some_and(Error::is_forbidden) => break,
                     Err(error) => self.report(&mut told, &error, "cannot keep the deletion brake's Lease; retrying"),
                 }
                 sleep(POLL).await;

@@ -17,7 +17,7 @@ use crate::runtime::{
 
 const LEASES: Resource = Resource::of::<Lease>();
 const STATE: &str = "deckhand.io/brake-state";
-pub const NOTE: &str = "deckhand.io/brake";
+const NOTE: &str = "deckhand.io/brake";
 pub const RELEASE: &str = "deckhand.io/release";
 /// An object's annotations may take 256 KiB, and a mark takes 15 bytes.
 const MOST_MARKS: usize = 12_000;
@@ -30,7 +30,7 @@ pub struct Store {
 }
 
 /// The Lease as it was read, or `null`.
-#[derive(Default)]
+#[derive(Default, Deserialize)]
 pub struct Page(Value);
 
 #[derive(Default, Deserialize, Serialize)]
@@ -83,6 +83,11 @@ impl Store {
 impl Page {
     pub fn holds(&self) -> Result<Holds> {
         decode(self.annotation(STATE).unwrap_or("{}"))
+    }
+
+    /// What people are told while something is held.
+    pub fn note(&self) -> Option<&str> {
+        self.annotation(NOTE)
     }
 
     pub fn release(&self) -> Option<&str> {

@@ -75,10 +75,29 @@ fn a_hold_on_routes_outlasts_a_restart_and_keeps_their_ranges_from_new_nodes() {
 }
 
 #[test]
+fn a_smaller_cluster_with_the_same_ranges_takes_no_routes_and_the_doctor_says_why() {
+    let (mut lab, _relay) = serving();
+    (11..=20).for_each(|number| drop(lab.add_node(number)));
+    eventually("all is in place", || sizes(&lab) == [20; 3]);
+    lab.kill();
+    (1..=20).for_each(|number| lab.cluster.delete_node(&format!("node-{number}")));
+    for (range, instance) in (1..=7).zip(31..) {
+        lab.add_node_as(instance, &Alibaba::node(range).provider_id(&Alibaba::instance(instance).provider_id()));
+    }
+    let before = lab.cloud.state()["routes"].take();
+    brake("routes").wait_held(&lab.start().cluster, 7);
+    assert_eq!(lab.cloud.state()["routes"], before);
+    let checks = String::from_utf8(lab.manager.run_under(&["doctor"]).stdout).unwrap();
+    assert!(checks.contains("ccm-brake-routes holds deletes"), "{checks}");
+}
+
+#[test]
 fn a_scale_down_and_a_spot_reclaim_trip_nothing_but_losing_most_instances_does() {
     let (lab, _relay) = serving();
     (11..=20).for_each(|number| drop(lab.add_node(number)));
     eventually("all is in place", || sizes(&lab) == [20; 3]);
+    // One that is initialised after a delete would make up for it.
+    (1..=20).for_each(|number| drop(lab.cluster.wait_initialized(&format!("node-{number}"))));
     let reclaim = |number| {
         lab.cloud.account().remove_instance(&Alibaba::instance(number).id);
         lab.cluster.set_ready(&format!("node-{number}"), "Unknown");

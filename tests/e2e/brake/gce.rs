@@ -154,12 +154,34 @@ fn replacing_every_instance_in_turn_trips_nothing() {
     assert_eq!(gce.cluster.get(&brake("nodes").path()), None);
 }
 
+fn damage_lease(gce: &Gce, kind: &str) {
+    let (name, annotations) =
+        (format!("cloud-controller-manager-brake-{kind}"), json!({"deckhand.io/brake-state": "?"}));
+    let metadata = json!({"namespace": "kube-system", "name": name, "annotations": annotations});
+    gce.cluster.create(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}));
+}
+
+#[test]
+fn a_zone_without_nodes_counts_although_the_lease_was_read_late() {
+    let (mut gce, brake) = (Gce::new(crate::BINARY), brake("backends"));
+    gce.add_nodes(12);
+    gce.start().add_balancer(&Service::new("db").annotation("networking.gke.io/load-balancer-type", "Internal"));
+    damage_lease(gce.kill(), "backends");
+    let kept = [0, 1, 3, 4].map(Gce::node_name);
+    names(0..12).filter(|name| !kept.contains(name)).for_each(|name| gce.cluster.delete_node(&name));
+    gce.cloud.calls.forget();
+    gce.start();
+    eventually("all groups are read", || gce.cloud.calls.count("instanceGroups.listInstances") >= 3);
+    gce.cloud.calls.wait_quiet(A_WHILE);
+    gce.cluster.delete(&brake.path());
+    brake.wait_held(&gce.cluster, 8);
+    assert_eq!(gce.cloud.members("instanceGroups", GROUP).len(), 12);
+}
+
 #[test]
 fn while_the_lease_is_damaged_only_what_was_asked_for_goes() {
     let (mut gce, brake) = (Gce::new(crate::BINARY), brake("nodes"));
-    let (name, annotations) = ("cloud-controller-manager-brake-nodes", json!({"deckhand.io/brake-state": "?"}));
-    let metadata = json!({"namespace": "kube-system", "name": name, "annotations": annotations});
-    gce.cluster.create(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}));
+    damage_lease(&gce, "nodes");
     gce.cluster.create(&node("absent", "Unknown"));
     gce.cluster.create(&node("asked", "Unknown").taint("ToBeDeletedByClusterAutoscaler"));
     gce.start().cluster.wait_node_gone("asked");

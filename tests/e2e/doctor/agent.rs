@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use lab::{AGENT_NAMESPACE, Agent, Credential, Kubeconfig, Lab, eventually, object::name};
 use serde_json::json;
 
-use super::{Checks, DOCTOR, break_connections, expired_certificate, once};
+use super::{Checks, DOCTOR, break_connections, expired_certificate, once, once_saying};
 use crate::BINARY;
 
 fn examine(agent: &Agent) -> Checks {
@@ -54,7 +54,11 @@ fn each_step_of_joining_says_what_it_waits_for() {
     agent.hub().patch(&status, &json!({"status": {"conditions": conditions}}));
     examine(&agent).has("hub-registration", "failed", "ManagedClusterConditionAvailable is Unknown");
     agent.hub().patch(&agent.cluster_path(), &json!({"spec": {"hubAcceptsClient": false}}));
-    once("hub-permissions", "failed", || examine(&agent)).has("hub-permissions", "failed", "manifestworks");
+    once_saying("hub-permissions", "failed", "manifestworks", || examine(&agent)).has(
+        "hub-permissions",
+        "failed",
+        "manifestworks",
+    );
 }
 
 #[test]

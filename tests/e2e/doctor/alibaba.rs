@@ -20,6 +20,9 @@ fn all_is_well_until_each_part_breaks() {
     let held =
         lab.cluster.create(&json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}));
     examine(&lab.manager).has("deletion-brake", "failed", "Holding 8");
+    lab.cluster
+        .patch(&lab.cluster.path_of(&held), &json!({"metadata": {"annotations": {"deckhand.io/brake-state": "?"}}}));
+    examine(&lab.manager).has("deletion-brake", "failed", "is damaged: remove it");
     lab.cluster.delete(&lab.cluster.path_of(&held));
 
     withdraw(&lab.cluster, "deckhand-alibaba", "events");

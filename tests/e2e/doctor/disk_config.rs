@@ -8,7 +8,7 @@ use lab::{
 };
 use serde_json::json;
 
-use super::{DAY, examine, expired_certificate, once};
+use super::{DAY, examine, expired_certificate, once, once_saying};
 use crate::BINARY;
 
 #[test]
@@ -86,9 +86,7 @@ fn the_way_to_the_webhooks_and_the_classes_are_checked() {
         .has("webhook-configuration", "failed", "mpod.kb.io");
     cluster.patch(class, &json!({"metadata": {"finalizers": null}}));
     cluster.delete(class);
-    examine(&laptop).has("storage-classes", "failed", "does not exist").has(
-        "validating-webhook",
-        "failed",
-        "would store",
-    );
+    once_saying("validating-webhook", "failed", "would store", || examine(&laptop))
+        .has("storage-classes", "failed", "does not exist")
+        .has("validating-webhook", "failed", "would store");
 }

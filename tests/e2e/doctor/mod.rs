@@ -36,7 +36,12 @@ fn examine(manager: &Manager) -> Checks {
 /// For a change that the server takes a moment to act on, such as one to RBAC.
 #[track_caller]
 fn once(check: &str, status: &str, examine: impl Fn() -> Checks) -> Checks {
-    let reached = || Some(examine()).filter(|checks| checks.find(check).is_some_and(|it| it["status"] == status));
+    once_saying(check, status, "", examine)
+}
+
+#[track_caller]
+fn once_saying(check: &str, status: &str, words: &str, examine: impl Fn() -> Checks) -> Checks {
+    let reached = || Some(examine()).filter(|checks| checks.says(check, status, words));
     poll(Duration::from_secs(30), reached).unwrap_or_else(examine)
 }
 
@@ -62,11 +67,14 @@ impl Checks {
     }
 
     /// `words` are in its detail or its fix.
+    fn says(&self, name: &str, status: &str, words: &str) -> bool {
+        let check = self.find(name).filter(|check| check["status"] == status);
+        check.is_some_and(|check| format!("{} {}", text(&check["detail"]), text(&check["fix"])).contains(words))
+    }
+
     #[track_caller]
     fn has(&self, name: &str, status: &str, words: &str) -> &Self {
-        let check = self.find(name).filter(|check| check["status"] == status);
-        let says = |check: &Value| format!("{} {}", text(&check["detail"]), text(&check["fix"])).contains(words);
-        assert!(check.is_some_and(says), "{name} should be {status}, saying {words:?}: {:#}", self.0);
+        assert!(self.says(name, status, words), "{name} should be {status}, saying {words:?}: {:#}", self.0);
         self
     }
 
