@@ -1,21 +1,16 @@
 //! An operator's own Google credentials, for the commands that run on their machine.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::{env, path::Path};
 
 use anyhow::{Result, ensure};
 use reqwest::Url;
 
-use super::api::{Config, TokenSource};
-use crate::runtime::{flags::given, pod};
+use super::api::{Config, TokenSource, default_file};
+use crate::runtime::pod;
 
 /// Outside a pod there is seldom a metadata server to get a token from.
 pub fn prefer(config: &mut Config) {
-    let from_gcloud = env::home_dir().map(|home| home.join(".config/gcloud/application_default_credentials.json"));
-    let are_there = key_file().is_some() || from_gcloud.is_some_and(|file| file.exists());
-    if are_there && !is_in_a_pod() {
+    if default_file().is_some() && !is_in_a_pod() {
         (config.token_source, config.is_operators) = (TokenSource::ApplicationDefault, true);
     }
 }
@@ -25,7 +20,7 @@ pub fn guard(config: &Config, read_from: Option<&Path>) -> Result<()> {
     let is_copied = |path: &Path| pod::copy().is_some_and(|root| path.starts_with(root));
     // On an instance, its token is the operator's too. A pod's is meant for the role.
     let (are_used, token_url) = match &config.token_source {
-        TokenSource::ApplicationDefault => (!key_file().is_some_and(|key| is_copied(&key)), None),
+        TokenSource::ApplicationDefault => (!default_file().is_some_and(|key| is_copied(&key)), None),
         TokenSource::Metadata => (!is_in_a_pod(), None),
         TokenSource::Url(url) => (!is_in_a_pod(), Some(url)),
     };
@@ -39,10 +34,6 @@ pub fn guard(config: &Config, read_from: Option<&Path>) -> Result<()> {
 
 fn is_in_a_pod() -> bool {
     env::var_os("KUBERNETES_SERVICE_HOST").is_some()
-}
-
-fn key_file() -> Option<PathBuf> {
-    given(env::var("GOOGLE_APPLICATION_CREDENTIALS").ok())
 }
 
 fn is_trusted(endpoint: &Url) -> bool {

@@ -9,7 +9,7 @@ use super::{
     api::{Config, Gce, Options},
     controllers::{Controllers, Lineup},
     own_credentials,
-    process::Accounts,
+    process::{Accounts, Leadership},
 };
 use crate::{
     plan::{Mode, Report},
@@ -17,8 +17,14 @@ use crate::{
 };
 
 pub async fn plan(flags: Flags, report: &Report) -> Result<()> {
-    let Flags { cloud_config, multi_project, requests_per_minute, controllers, cluster, election, .. } = flags;
+    let Flags { cloud_config, multi_project, requests_per_minute, controllers, cluster, election, port, .. } = flags;
     let (mode, lineup) = (Mode::DryRun, Lineup::new(controllers, election.place())?);
+    // What would keep the role from starting makes a swap unsafe.
+    Leadership::new(election, mode)?;
+    if port.is_on() {
+        port.tls.profile()?;
+        port.certificate_files()?;
+    }
     let multi_project = multi_project && !lineup.expects_tenants();
     let path: Option<PathBuf> = given(cloud_config);
     let mut config = path.as_deref().map(Config::read).transpose()?.unwrap_or_default();

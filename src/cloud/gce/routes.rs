@@ -58,7 +58,7 @@ impl<'a> NetworkRoutes<'a> {
     }
 
     fn held(&self, listed: Listed) -> Option<Held> {
-        if !listed.name.starts_with(&self.prefix) || listed.network != self.gce.project.network {
+        if !listed.name.starts_with(&self.prefix) || listed.network.name() != &*self.table {
             return None;
         }
         let range = listed.dest_range.parse::<IpNet>().ok()?.trunc();
@@ -101,7 +101,7 @@ impl<'a> NetworkRoutes<'a> {
         let body = json!({
             "name": name,
             "description": DESCRIPTION,
-            "network": project.network,
+            "network": project.network.url(),
             "destRange": route.range,
             "nextHopInstance": next_hop,
             "priority": 1000,

@@ -10,6 +10,10 @@ use super::{gce, wait_network};
 #[track_caller]
 fn route_nodes(gce: &mut Gce, count: usize) {
     let names = gce.add_nodes(count);
+    // With their ranges, so that one round makes all the routes.
+    for (index, name) in names.iter().enumerate() {
+        gce.cluster.patch_node(name, &serde_json::json!({"spec": {"podCIDR": format!("10.64.{index}.0/24")}}));
+    }
     gce.with_routes().start();
     names.iter().for_each(|name| drop(wait_network(gce, name, "False")));
     assert_eq!((gce.cloud.list("routes").len(), gce.cloud.pending_operations()), (count, 0));
@@ -61,6 +65,15 @@ fn operations_are_waited_for_to_their_end_if_they_may_not_be_listed() {
     let refusal = gce.cloud.calls.on("operations.list").always().fail(403, "forbidden");
     route_nodes(&mut gce, 12);
     assert_eq!(refusal.hits(), 1);
+}
+
+#[test]
+fn operations_end_although_no_listing_ever_says_so() {
+    let mut gce = gce();
+    gce.cloud.set_operation_time(Duration::from_secs(2));
+    let listings = gce.cloud.calls.on("operations.list").always().hold();
+    route_nodes(&mut gce, 12);
+    assert!(listings.hits() > 0);
 }
 
 #[test]

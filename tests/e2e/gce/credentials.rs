@@ -71,6 +71,8 @@ fn default_credentials_are_a_key_a_federation_or_the_instances() {
 
     gce.manager.without_env("GOOGLE_APPLICATION_CREDENTIALS");
     assert_works_with(&mut gce, "plain", TokenSource::Metadata);
+    gce.kill().manager.env("GOOGLE_APPLICATION_CREDENTIALS", "");
+    assert_works_with(&mut gce, "empty", TokenSource::Metadata);
 }
 
 #[test]

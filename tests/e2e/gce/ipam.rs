@@ -62,6 +62,25 @@ fn the_cloud_allocator_waits_until_the_instance_has_both_families() {
 }
 
 #[test]
+fn the_cloud_allocator_reports_its_failures_and_its_success_in_the_go_programs_words() {
+    let mut gce = allocating("CloudAllocator");
+    gce.cloud.add_instance(&Instance::new("n1", ZONES[0]).alias("10.128.1.0/24"));
+    gce.cloud.add_instance(&Instance::new("n2", ZONES[0]).alias("10.128.2.0/24"));
+    let placed = |name| Node::new(name).provider_id(&format!("gce://{}/{}/{name}", lab::gce::PROJECT, ZONES[0]));
+    let calico = json!({"type": "NetworkUnavailable", "status": "False", "reason": "CalicoIsUp"});
+    gce.cluster.create(&placed("n1").with(&json!({"status": {"conditions": [calico]}})));
+    gce.cluster.create(&placed("n2").pod_cidrs(&["10.128.9.0/24"]));
+    let refusal = gce.cloud.calls.on("instances.*").always().fail(403, "forbidden");
+    gce.start().cluster.wait_event_saying("n1", "CIDRNotAvailable", "Cannot read the instance");
+
+    refusal.clear();
+    gce.cluster.wait_event_saying("n2", "CIDRAssignmentFailed", "10.128.9.0/24");
+    gce.cluster.wait_node("n1", "it is routed", |node| {
+        condition(node, "NetworkUnavailable").is_some_and(|condition| condition["reason"] == "RouteCreated")
+    });
+}
+
+#[test]
 fn from_the_cloud_an_alias_is_copied_and_a_disagreement_is_only_reported() {
     let mut gce = allocating("IPAMFromCloud");
     gce.cloud.add_instance(&Instance::new("n1", ZONES[0]).alias("10.128.1.0/24"));

@@ -37,7 +37,9 @@ fn the_plan_is_what_the_controller_then_does_and_making_it_writes_nothing() {
     gce.kill().cluster.delete_service("old");
     gce.cluster.patch_service("shop", &json!({"spec": {"ports": Service::port_list("TCP", &[81])}}));
     gce.cluster.annotate_service("moving", "networking.gke.io/load-balancer-type", None);
-    gce.add_service(&internal("db").local());
+    // Until it has its finalizer, `moving` could take the instance groups with it.
+    let held = json!(["service.kubernetes.io/load-balancer-cleanup", "gke.networking.io/l4-ilb-v1"]);
+    gce.add_service(&internal("db").local().with(&json!({"metadata": {"finalizers": held}})));
     gce.add_node("demo-node-new", ZONES[0]);
     gce.cluster.delete_node(&nodes[2]);
     let lost = Node::new("lost").initialized().ready("Unknown");
@@ -149,6 +151,19 @@ fn a_read_that_the_controller_can_do_without_is_needed_for_a_plan() {
     Plan::of(&gce.kill().without_conf("subnetwork-name").manager, &[]).assert_safe();
     gce.cloud.calls.on("networks.get").always().fail(403, "forbidden");
     Plan::of(&gce.manager, &[]).assert_unread("subnetwork-name");
+}
+
+#[test]
+fn flags_with_which_the_role_would_not_start_are_not_safe() {
+    let mut gce = gce();
+    Plan::of(gce.manager.flags(&["--leader-elect", "--secure-port=10258"]), &[]).assert_safe();
+    for (flag, words) in [
+        ("--tls-cert-file=lone.crt", "--tls-private-key-file"),
+        ("--tls-cipher-suites=TLS_RSA_WITH_RC4_128_SHA", "suite"),
+        ("--leader-elect-renew-deadline=30s", "renew deadline"),
+    ] {
+        Plan::of(gce.manager.flag(flag), &[]).assert_unread(words);
+    }
 }
 
 #[test]

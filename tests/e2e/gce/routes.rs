@@ -106,6 +106,32 @@ fn a_dual_stack_node_gets_both_routes_whichever_the_go_program_made() {
 }
 
 #[test]
+fn a_node_that_works_with_one_family_stays_available_while_the_other_is_refused() {
+    let mut gce = routed();
+    let node = gce.add_initialized_node("n1", ZONES[0]);
+    gce.cluster
+        .patch_node("n1", &json!({"spec": {"podCIDR": "10.64.0.0/24", "podCIDRs": ["10.64.0.0/24", "fd00:1::/64"]}}));
+    let routed = json!({"type": "NetworkUnavailable", "status": "False", "reason": "RouteCreated"});
+    gce.cluster.patch("/api/v1/nodes/n1/status", &json!({"status": {"conditions": [routed]}}));
+    gce.cloud.insert("routes", &route(&gce, &format!("demo-{}", uid(&node)), "10.64.0.0/24", "n1"));
+    let quota = gce.cloud.calls.on("routes.insert").always().fail_later(403, "quotaExceeded");
+    gce.flag("--cluster-cidr=10.64.0.0/14,fd00:1::/56").start().cluster.wait_event("n1", "FailedToCreateRoute");
+    quota.wait_hits(2);
+    assert_eq!(condition(&gce.cluster.node("n1").unwrap(), "NetworkUnavailable").unwrap()["status"], "False");
+}
+
+#[test]
+fn routes_are_found_although_the_networks_link_has_the_projects_number() {
+    let mut gce = routed();
+    gce.add_initialized_node("n1", ZONES[0]);
+    wait_network(gce.start(), "n1", "False");
+    gce.kill().conf("network-name", "projects/123456/global/networks/demo-net");
+    let unnamed = gce.cloud.calls.on("routes.insert").always().fail(409, "alreadyExists");
+    super::wait_calls(gce.start(), "routes.list", 2);
+    assert_eq!(unnamed.hits(), 0);
+}
+
+#[test]
 fn a_route_that_cannot_be_made_shows_on_its_node_until_it_can() {
     let mut gce = routed();
     gce.add_initialized_node("n1", ZONES[0]);

@@ -1,9 +1,9 @@
 //! The bearer token for Compute, from the source that `token-url` in gce.conf picks.
 
-use std::{sync::Arc, time::Duration};
+use std::{env, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
-use google_cloud_auth::credentials::{self as adc, CacheableResource};
+use google_cloud_auth::credentials::{self as adc, CacheableResource, mds};
 use http::{Extensions, HeaderMap, HeaderValue, header::AUTHORIZATION};
 use k8s_openapi::jiff::Timestamp;
 use reqwest::{Client, Url};
@@ -16,11 +16,14 @@ use tokio::{
 use super::{
     Config, Error, ErrorKind,
     config::TokenSource,
-    metadata::Metadata,
+    metadata::{DEFAULT_HOST, Metadata},
     meters::TOKENS,
     transport::{self, Transports},
 };
-use crate::runtime::client::{Bucket, Rate};
+use crate::runtime::{
+    client::{Bucket, Rate},
+    flags::given,
+};
 
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -102,10 +105,23 @@ impl Credentials {
     }
 }
 
+/// The file that holds the Application Default Credentials, unless they are the instance's.
+pub fn default_file() -> Option<PathBuf> {
+    let from_gcloud = || Some(env::home_dir()?.join(".config/gcloud/application_default_credentials.json"));
+    given(env::var("GOOGLE_APPLICATION_CREDENTIALS").ok()).or_else(|| from_gcloud().filter(|file| file.exists()))
+}
+
 impl Defaults {
     /// Here and below, the library's errors are dropped: they can quote the credentials file.
     fn load() -> Result<(Instant, adc::Credentials)> {
-        let found = adc::Builder::default().with_scopes([SCOPE]).build().ok().context(
+        let found = match default_file() {
+            Some(_) => adc::Builder::default().with_scopes([SCOPE]).build(),
+            // The library's own default is a name, and the cluster's DNS may be waiting for its Node to be initialised.
+            None => {
+                mds::Builder::default().with_endpoint(format!("http://{DEFAULT_HOST}")).with_scopes([SCOPE]).build()
+            }
+        };
+        let found = found.ok().context(
             "token-url is nil, but the Application Default Credentials cannot be read: \
              GOOGLE_APPLICATION_CREDENTIALS must name a JSON credentials file",
         )?;

@@ -91,6 +91,8 @@ impl Error {
         let message = message.map(String::as_str).find(|text| !text.is_empty()).unwrap_or("the request failed");
         let kind = match all().find_map(Detail::kind).unwrap_or_else(|| kind_of_status(status)) {
             ErrorKind::NotFound if names_only_a_project(message) => ErrorKind::Other,
+            // The Go program goes by these words alone.
+            ErrorKind::Invalid if message.contains("being used by") => ErrorKind::InUse,
             kind => kind,
         };
         let reason = all().flat_map(|detail| [&detail.reason, &detail.code]).find(|text| !text.is_empty());
@@ -194,6 +196,12 @@ mod tests {
             let body = json!({ "error": { "code": status, "errors": [{ "reason": reason }] } }).to_string();
             assert_eq!(Error::refusal(StatusCode::from_u16(status).unwrap(), body.as_bytes()).kind, kind, "{reason}");
         }
+    }
+
+    #[test]
+    fn a_resource_in_use_is_known_without_a_reason_too() {
+        let body = json!({ "error": { "message": "The group 'g' is already being used by 'b'" } }).to_string();
+        assert_eq!(Error::refusal(StatusCode::BAD_REQUEST, body.as_bytes()).kind, InUse);
     }
 
     #[test]

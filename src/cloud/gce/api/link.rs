@@ -4,15 +4,16 @@ use std::{fmt, str::FromStr};
 
 use anyhow::{Context as _, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// A project's ID may hold a domain, as in `example.com:shop`.
 const NOT_IN_A_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
+const ROOT: &str = "https://www.googleapis.com/compute/v1/";
 /// Keeps a URL well below what proxies take.
 const MAX_FILTER_BYTES: usize = 2000;
 
 /// A resource's URL from `projects/` on. Replies name Google's host whatever host was called, so the rest is dropped.
-/// It is sent as it is: the API takes partial links.
+/// It is sent as it is: most fields take partial links.
 #[derive(Clone, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(from = "String")]
 pub struct Link(Box<str>);
@@ -37,6 +38,15 @@ impl Link {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// For the few fields whose reference asks for a fully-qualified link.
+    pub fn url(&self) -> String {
+        format!("{ROOT}{self}")
+    }
+
+    pub fn serialize_as_url<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.url())
     }
 
     pub fn name(&self) -> &str {

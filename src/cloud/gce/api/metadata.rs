@@ -9,7 +9,7 @@ use super::{Error, transport};
 use crate::runtime::{backoff::Backoff, flags::given};
 
 const HOST_VARIABLE: &str = "GCE_METADATA_HOST";
-const DEFAULT_HOST: &str = "169.254.169.254";
+pub const DEFAULT_HOST: &str = "169.254.169.254";
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// The server can be a moment late on a new instance.
 const RETRIES: u32 = 5;

@@ -28,6 +28,7 @@ use tokio::{
 pub use self::{
     compute::Compute,
     config::{Config, TokenSource},
+    credentials::default_file,
     error::{Error, ErrorKind},
     instance::{Alias, Instance, Interface, Locator},
     link::{Collection, Filter, Link},

@@ -25,6 +25,8 @@ use super::{
 const WAITS_AT_ONCE: usize = 6;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(400);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// After this a member of a crowd takes the next free wait, so that none depends on the listings alone.
+const TIME_IN_A_CROWD: Duration = Duration::from_secs(10);
 const LONGEST_OPERATION: Duration = Duration::from_mins(30);
 
 #[derive(Deserialize)]
@@ -77,13 +79,18 @@ impl Compute {
         }
         let scope = resource.operations();
         let follow = async {
-            let turn = self.pending.waits.try_acquire();
-            if turn.is_err()
-                && self.pending.may_list.load(Ordering::Relaxed)
-                && let Some(done) = self.join_crowd(&scope, &operation.name).await
-            {
-                return Ok(done);
-            }
+            let Pending { waits, may_list, .. } = &self.pending;
+            let _turn = match waits.try_acquire() {
+                Err(_) if may_list.load(Ordering::Relaxed) => tokio::select! {
+                    biased;
+                    done = self.join_crowd(&scope, &operation.name) => match done {
+                        Some(done) => return Ok(done),
+                        None => None,
+                    },
+                    turn = async { sleep(TIME_IN_A_CROWD).await; waits.acquire().await } => turn.ok(),
+                },
+                turn => turn.ok(),
+            };
             self.wait(&scope.named(&operation.name)).await
         };
         let late = |_| Err(Error::new(ErrorKind::Other, format!("it is not done after {LONGEST_OPERATION:?}")));

@@ -139,7 +139,7 @@ impl Project {
             }
             let mut found: Vec<Candidate> = compute.list(&self.subnetworks(), None).await?;
             found.retain(|candidate| {
-                candidate.network == self.network
+                candidate.network.name() == self.network.name()
                     && candidate.ip_cidr_range.is_some_and(|range| AUTO_MODE_RANGE.contains(&range))
             });
             Ok::<_, super::Error>(match &found[..] {

@@ -51,6 +51,22 @@ impl Rule {
     pub fn scheme(&self) -> Scheme {
         Scheme::named(&self.load_balancing_scheme)
     }
+
+    pub fn shares_a_port_with(&self, other: &Self) -> bool {
+        let theirs = other.spans();
+        let is_shared = |(first, last): (u16, u16)| theirs.iter().any(|other| first <= other.1 && other.0 <= last);
+        self.protocol == other.protocol && self.spans().into_iter().any(is_shared)
+    }
+
+    /// A rule that names no port takes all.
+    fn spans(&self) -> Vec<(u16, u16)> {
+        let span = |ports: &String| {
+            let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
+            first.parse().ok().zip(last.parse().ok())
+        };
+        let spans: Vec<_> = self.ports.iter().chain([&self.port_range]).filter_map(span).collect();
+        if spans.is_empty() { vec![(0, u16::MAX)] } else { spans }
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -66,6 +82,8 @@ pub struct Address {
     pub network_tier: String,
     #[serde(skip_serializing_if = "is_default")]
     pub subnetwork: Option<Link>,
+    #[serde(skip_serializing)]
+    pub purpose: String,
     #[serde(skip_serializing)]
     pub users: Vec<Link>,
 }
@@ -167,6 +185,7 @@ pub struct BackendService {
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct GroupUse {
+    #[serde(serialize_with = "Link::serialize_as_url")]
     pub group: Link,
     #[serde(flatten)]
     pub rest: Map<String, Value>,

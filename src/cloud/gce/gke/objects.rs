@@ -180,6 +180,11 @@ impl Network {
         let ParametersRef { kind, name } = &self.spec.parameters_ref;
         kind.eq_ignore_ascii_case(SETS.name).then_some(name.as_str())
     }
+
+    /// The Go program's allocator goes by this, whatever the kind.
+    pub fn parameters_name(&self) -> &str {
+        &self.spec.parameters_ref.name
+    }
 }
 
 /// The cluster's Networks and their parameters.

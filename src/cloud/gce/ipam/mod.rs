@@ -17,7 +17,7 @@ pub use self::flags::{Flags, Ranges};
 use self::{
     flags::Allocator,
     ledger::Ledger,
-    plan::{NOT_AVAILABLE, Step},
+    plan::{FAILED, NOT_AVAILABLE, Step},
     pool::Pool,
 };
 use super::{
@@ -148,7 +148,7 @@ impl Ipam<'_> {
             let work = work.next_if(|(node, _)| *node.name == **name);
             async move {
                 let Some((node, step)) = work else { return Ok(None) };
-                let (step, instance) = step?;
+                let (step, instance) = step.inspect_err(|error| self.unread(node, error))?;
                 self.apply(node, step).await?;
                 if let (Some(networks), Some(offers), Some(instance)) = (&self.networks, offers, instance) {
                     let attached = networks.attach(offers, (node, &instance), self.controller, self.nodes).await;
@@ -193,7 +193,9 @@ impl Ipam<'_> {
             Step::Settled => {}
             Step::Stuck(reason, note) => return Err(self.report(node, reason, &note)),
         }
-        let network = Some(self.routed()).filter(|network| !network.status_is_on(node));
+        // Another writer's reason is replaced only along with a new range.
+        let is_said = if node.pod_ranges.is_empty() { Network::is_on } else { Network::status_is_on };
+        let network = Some(self.routed()).filter(|network| !is_said(*network, node));
         Edit { network, ..Edit::default() }.apply(node, self.controller, self.nodes).await
     }
 
@@ -220,8 +222,14 @@ impl Ipam<'_> {
         self.gce.compute.update_interface(&link, name, &fields).await.with_context(|| format!("add the alias {range}"))
     }
 
+    fn unread(&self, node: &Node, error: &anyhow::Error) {
+        if node.pod_ranges.is_empty() {
+            self.controller.warn(node.reference(), NOT_AVAILABLE, format!("Cannot read the instance: {error:#}"));
+        }
+    }
+
     fn failed(&self, node: &Node, error: &anyhow::Error) {
-        self.controller.warn(node.reference(), "CIDRAssignmentFailed", format!("Cannot assign a pod range: {error:#}"));
+        self.controller.warn(node.reference(), FAILED, format!("Cannot assign a pod range: {error:#}"));
     }
 
     fn report(&self, node: &Node, reason: &'static str, note: &str) -> anyhow::Error {

@@ -29,6 +29,7 @@ pub enum Step {
 }
 
 pub const NOT_AVAILABLE: &str = "CIDRNotAvailable";
+pub const FAILED: &str = "CIDRAssignmentFailed";
 const MISMATCH: &str = "CloudCIDRAllocatorMismatch";
 const INVALID_MODE: &str = "CloudCIDRAllocatorInvalidMode";
 
@@ -87,7 +88,7 @@ pub fn from_default_network(offers: &Offers, node: &Node, instance: &Instance) -
 
 fn confirm(held: &[IpNet], offered: &[IpNet]) -> Step {
     match held.iter().find(|range| !offered.contains(range)) {
-        Some(range) => Step::Stuck(MISMATCH, format!("spec.podCIDRs holds {range}, which the instance lacks")),
+        Some(range) => Step::Stuck(FAILED, format!("spec.podCIDRs holds {range}, which the instance lacks")),
         None => Step::Settled,
     }
 }
@@ -124,7 +125,7 @@ mod tests {
             (Cloud, "fd01::/108", "", "", Step::Adopt(nets("fd00::1:0/112"))),
             (Cloud, "10.9.0.0/16 fd01::/108", "", "", stuck(NOT_AVAILABLE)),
             (Cloud, "", a, a, Step::Settled),
-            (Cloud, "", b, a, stuck(MISMATCH)),
+            (Cloud, "", b, a, stuck(FAILED)),
             (FromCloud, "", "", a, Step::Adopt(nets(a))),
             (FromCloud, "", a, "", stuck(INVALID_MODE)),
             (FromCluster, "", "", "", Step::Allocate),

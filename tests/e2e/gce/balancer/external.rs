@@ -77,6 +77,49 @@ fn a_users_address_is_used_in_its_own_tier_and_never_deleted() {
 }
 
 #[test]
+fn an_address_is_shared_on_other_ports_and_a_clash_leaves_the_old_rule_up() {
+    let (gce, ip) = (started(), "198.51.100.7");
+    gce.cloud.insert("addresses", &json!({ "name": "shared", "address": ip }));
+    let blog = add(&gce, &Service::new("blog").spec(&json!({ "loadBalancerIP": ip })));
+    let shop = add(&gce, &Service::new("shop"));
+    gce.cloud.calls.forget();
+    edit(&gce, "shop", &json!({ "loadBalancerIP": ip }));
+    gce.cluster.wait_event_saying("shop", "SyncLoadBalancerFailed", &format!("taken by forwarding rule {}", blog.name));
+    assert_no_writes(&gce);
+
+    set_ports(&gce, "shop", "TCP", &[81]);
+    gce.cluster.wait_service("shop", "it has the shared address", |service| ingress_ip(service) == Some(ip));
+    set_ports(&gce, "blog", "TCP", &[80, 443]);
+    gce.cluster.wait_event_saying("blog", "SyncLoadBalancerFailed", &format!("taken by forwarding rule {}", shop.name));
+    assert_eq!(gce.cloud.find("forwardingRules", &blog.name)["portRange"], "80-80");
+}
+
+#[test]
+fn two_services_can_swap_their_addresses() {
+    let (gce, pairs) = (started(), [("blue", "198.51.100.7"), ("green", "198.51.100.8")]);
+    for (name, ip) in pairs {
+        gce.cloud.insert("addresses", &json!({ "name": name, "address": ip }));
+        add(&gce, &Service::new(name).spec(&json!({ "loadBalancerIP": ip })));
+    }
+    let swapped = [("blue", pairs[1].1), ("green", pairs[0].1)];
+    swapped.iter().for_each(|(name, ip)| edit(&gce, name, &json!({ "loadBalancerIP": ip })));
+    for (name, ip) in swapped {
+        gce.cluster.wait_service(name, "it has the other's address", |service| ingress_ip(service) == Some(ip));
+    }
+}
+
+#[test]
+fn a_reservation_that_cannot_be_released_fails_no_sync_and_goes_with_the_service() {
+    let gce = started();
+    let refusal = gce.cloud.calls.on("addresses.delete").always().fail(400, "resourceInUseByAnotherResource");
+    add(&gce, &Service::new("shop"));
+    assert_eq!((refusal.hits(), gce.cluster.event_count("shop", "SyncLoadBalancerFailed")), (1, 0));
+    refusal.clear();
+    gce.cluster.remove_service("shop");
+    assert_empty(&gce);
+}
+
+#[test]
 fn a_users_reservation_under_the_rules_name_outlives_edits_and_the_service() {
     let gce = started();
     let shop = add(&gce, &Service::new("shop"));
@@ -116,8 +159,14 @@ fn deny_rules_come_after_the_allow_rules_and_go_before_them() {
         assert_eq!(gce.cloud.find("firewalls", allow)["priority"], 999);
     }
 
-    gce.flag("--enable-l4-deny-firewall=false").restart();
-    wait_field(&gce, "firewalls", &shop.firewall(), "priority", 1000);
+    gce.cloud.calls.wait_quiet(std::time::Duration::from_millis(500));
+    gce.kill().cloud.calls.forget();
+    gce.flag("--enable-l4-deny-firewall=false").start();
+    for allow in [&shop.firewall(), &probe] {
+        wait_field(&gce, "firewalls", allow, "priority", 1000);
+    }
+    let writes = gce.cloud.calls.writes();
+    assert!(writes[0].starts_with("firewalls.delete"), "{writes:?}");
     wait_inventory(&gce, &shop, &EXTERNAL_CLUSTER);
 
     gce.flag("--enable-l4-deny-firewall=true").restart();

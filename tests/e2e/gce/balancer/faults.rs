@@ -59,7 +59,7 @@ fn lost_replies_and_late_errors_double_and_leak_nothing() {
 
     // As an Ingress would.
     let group = format!("zones/us-central1-a/instanceGroups/{GROUP}");
-    let backends = json!([{ "group": format!("projects/demo-project/{group}") }]);
+    let backends = json!([{ "group": format!("https://www.googleapis.com/compute/v1/projects/demo-project/{group}") }]);
     let check = gce
         .cloud
         .insert("healthChecks", &json!({ "name": "theirs", "type": "HTTP", "httpHealthCheck": { "port": 1 } }));

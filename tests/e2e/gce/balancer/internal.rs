@@ -5,6 +5,20 @@ use lab::{
 
 use super::*;
 
+#[test]
+fn an_address_that_is_not_for_sharing_is_refused_before_the_old_rule_goes() {
+    let (gce, ip) = (started(), "10.0.8.8");
+    let address =
+        json!({ "name": "theirs", "address": ip, "addressType": "INTERNAL", "subnetwork": gce.cloud.network().1 });
+    gce.cloud.insert("addresses", &address);
+    add(&gce, &internal("cache").ports("TCP", &[6379]).spec(&json!({ "loadBalancerIP": ip })));
+    add(&gce, &internal("db"));
+    gce.cloud.calls.forget();
+    edit(&gce, "db", &json!({ "loadBalancerIP": ip }));
+    gce.cluster.wait_event_saying("db", "SyncLoadBalancerFailed", "taken by forwarding rule");
+    assert_no_writes(&gce);
+}
+
 const SHARE: &str = "alpha.cloud.google.com/load-balancer-backend-share";
 const SUBNET: &str = "networking.gke.io/internal-load-balancer-subnet";
 const GLOBAL_ACCESS: &str = "networking.gke.io/internal-load-balancer-allow-global-access";
@@ -78,6 +92,16 @@ fn the_address_comes_from_the_named_subnetwork_or_the_spec() {
     gce.cluster
         .wait_service("db", "it has moved", |service| ingress_ip(service).is_some_and(|ip| ip.starts_with("10.9.")));
     wait_inventory(&gce, &db, &internal_cluster());
+}
+
+#[test]
+fn a_change_to_udp_drops_the_draining_that_only_tcp_has() {
+    let gce = started();
+    let db = add(&gce, &internal("db"));
+    gce.cloud.edit("backendServices", &db.name, &json!({ "connectionDraining": { "drainingTimeoutSec": 30 } }));
+    set_ports(&gce, "db", "UDP", &[53]);
+    let service = wait_field(&gce, "backendServices", &db.name, "protocol", "UDP");
+    assert_eq!(service["connectionDraining"]["drainingTimeoutSec"], 0);
 }
 
 #[test]

@@ -103,6 +103,17 @@ fn a_node_joins_the_ready_networks_of_its_interfaces_and_leaves_them_again() {
 }
 
 #[test]
+fn the_allocator_finds_a_set_whatever_kind_the_network_calls_it() {
+    let mut gce = networked();
+    add_instance(&gce, "n1");
+    gce.cluster.create(&Node::new("n1"));
+    add_network(&gce, "default", "L3", &json!({}));
+    gce.patch_gke("networks/default", &json!({"spec": {"parametersRef": {"kind": "GKENetworkParams"}}}));
+    gce.flag("--enable-multi-networking").start();
+    assert_eq!(pod_ranges(&wait_network(&gce, "n1", "False")), ["10.128.0.0/24"]);
+}
+
+#[test]
 fn a_mistake_in_a_set_takes_no_node_out_of_its_network_but_a_valid_edit_does() {
     let mut gce = networked();
     add_instance(&gce, "n1");

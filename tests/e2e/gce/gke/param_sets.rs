@@ -120,6 +120,19 @@ fn a_deleted_set_stays_until_the_last_of_its_networks_has_gone() {
 }
 
 #[test]
+fn a_set_that_never_served_is_not_held_by_what_another_told_the_network() {
+    let mut gce = networked();
+    gce.cluster.create(&param_set("first", &blue(&["a"])));
+    gce.cluster.create(&param_set("mistyped", &blue(&["gone"])));
+    gce.cluster.create(&network("first", "L3"));
+    gce.start().wait_gke_reason("networks/first", "GNPParamsReady");
+    wait_set(&gce, "mistyped", "SecondaryRangeNotFound");
+    gce.patch_gke("networks/first", &json!({"spec": {"parametersRef": {"name": "mistyped"}}}));
+    gce.delete_gke("gkenetworkparamsets/mistyped");
+    gce.wait_gke_reason("networks/first", "GNPDeleted");
+}
+
+#[test]
 fn a_refused_write_is_told_on_the_set() {
     let mut gce = networked();
     let rule = json!({"apiGroups": ["networking.gke.io"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["gkenetworkparamsets"]});

@@ -5,7 +5,7 @@ use std::fmt;
 use super::{PROJECT, REGION, ZONES, schema};
 
 /// Replies name this host, whichever was called.
-const ROOT: &str = "https://www.googleapis.com/compute/v1/";
+pub(super) const ROOT: &str = "https://www.googleapis.com/compute/v1/";
 
 /// The full link for a path. One that does not start with `projects/` is in the cluster's project.
 pub fn link(path: &str) -> String {

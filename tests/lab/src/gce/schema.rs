@@ -4,7 +4,7 @@
 use serde_json::{Map, Value};
 
 use super::errors::{Outcome, invalid};
-use super::link::{Path, link, resolve};
+use super::link::{Path, ROOT, link, resolve};
 use crate::cloud::Refusal;
 
 pub struct Collection {
@@ -270,6 +270,10 @@ fn read_field(name: &str, kind: Type<'_>, value: Value, project: &str) -> Outcom
         | (Type::Bool, value @ Value::Bool(_)) => Ok(value),
         (Type::Int, value) if value.is_i64() => Ok(value),
         (Type::OneOf(words), value) if words.split('|').any(|word| value == word) => Ok(value),
+        // The reference asks for a full link in this field alone.
+        (Type::Link(_), Value::String(given)) if name == "group" && !given.starts_with(ROOT) => {
+            Err(invalid(name, given, "The URL is malformed."))
+        }
         (Type::Link(kind), Value::String(given)) => {
             let path = resolve(project, &given);
             let fits = Path::parse(&path).is_some_and(|path| path.kind == kind && Some(path.level()) == level_of(kind));

@@ -14,7 +14,7 @@ use crate::cloud::gce::{
 
 const DEFAULT_TIER: &str = "PREMIUM";
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Choice {
     /// `None` leaves it to the cloud.
     pub ip: Option<String>,
@@ -104,7 +104,7 @@ pub fn reservation(goal: Goal<'_>, choice: &Choice) -> Address {
         kind: if matches!(goal.wanted.place, Place::Tier(_)) { String::new() } else { "INTERNAL".into() },
         network_tier: choice.tier.clone(),
         subnetwork: choice.subnetwork.clone(),
-        users: Vec::new(),
+        ..Address::default()
     }
 }
 

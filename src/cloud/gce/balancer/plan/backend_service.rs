@@ -3,7 +3,10 @@
 use super::{Goal, Groups, Step};
 use crate::cloud::gce::{
     api::Link,
-    balancer::resources::{BackendService, GroupUse},
+    balancer::{
+        resources::{BackendService, GroupUse},
+        wanted::Protocol,
+    },
 };
 
 pub fn plan(goal: Goal<'_>, groups: &Groups, observed: Option<&BackendService>) -> Option<Step> {
@@ -11,6 +14,10 @@ pub fn plan(goal: Goal<'_>, groups: &Groups, observed: Option<&BackendService>) 
     let mut service = with_groups(observed.cloned().unwrap_or_default(), groups);
     link.name().clone_into(&mut service.name);
     service.description = if wanted.shares_backend_service { String::new() } else { goal.names.description() };
+    if wanted.protocol == Protocol::Udp && service.protocol != "UDP" {
+        // Compute may refuse these for UDP, and by then the rule has been deleted.
+        service.rest.retain(|field, _| !["connectionDraining", "failoverPolicy"].contains(&field.as_str()));
+    }
     wanted.protocol.upper_case().clone_into(&mut service.protocol);
     wanted.affinity.in_compute().clone_into(&mut service.session_affinity);
     "INTERNAL".clone_into(&mut service.load_balancing_scheme);

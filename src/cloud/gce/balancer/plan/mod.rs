@@ -14,8 +14,11 @@ use std::{collections::BTreeSet, rc::Rc};
 
 use anyhow::Result;
 
-pub use self::step::{Stages, Step, Write, noun};
 use self::{firewall::Role, rule::Front};
+pub use self::{
+    rule::collides,
+    step::{Stages, Step, Write, noun},
+};
 use super::{
     claim::Scheme,
     fleet::Fleet,
@@ -99,8 +102,7 @@ pub fn upkeep(goal: Goal<'_>, groups: &Groups, observed: &Observed) -> Result<Pl
     }
     let names = goal.names;
     let deny = observed.deny_firewall.as_ref().filter(|_| names.scheme == Scheme::External);
-    // At equal priority a deny rule wins, so it goes before the others move back there.
-    stages.then(goal.discard(deny.filter(|_| goal.deny == Deny::Remove), names.deny_firewall()));
+    stages.then(lift_denial(goal, observed));
 
     // All that can be refused for the user's mistake comes before the old rule is deleted.
     let is_local = goal.wanted.check_owner() == Owner::Service;
@@ -148,6 +150,12 @@ pub fn upkeep(goal: Goal<'_>, groups: &Groups, observed: &Observed) -> Result<Pl
         stages.then(goal.discard(observed.probe_firewall.as_ref(), names.probe_firewall(Owner::Service)));
     }
     Ok(Plan { stages, ip, withheld })
+}
+
+/// At equal priority a deny rule wins, so it goes before the others, shared or not, move back there.
+pub fn lift_denial(goal: Goal<'_>, observed: &Observed) -> Option<Step> {
+    let is_unwanted = goal.names.scheme == Scheme::External && goal.deny == Deny::Remove;
+    goal.discard(observed.deny_firewall.as_ref().filter(|_| is_unwanted), goal.names.deny_firewall())
 }
 
 /// What only a new pool can put right. Pools of old releases have no affinity and no check, and may stay so.

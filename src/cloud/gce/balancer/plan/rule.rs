@@ -9,7 +9,12 @@ use super::{
 };
 use crate::cloud::gce::{
     api::Link,
-    balancer::{claim::Scheme, observe::Observed, resources::Rule, wanted::Place},
+    balancer::{
+        claim::Scheme,
+        observe::Observed,
+        resources::{Address, Rule},
+        wanted::Place,
+    },
 };
 
 /// With more, an internal rule forwards all ports.
@@ -42,11 +47,11 @@ pub fn plan(goal: Goal<'_>, observed: &Observed, has_new_target: bool) -> Result
     if let Some(field) = drift.filter(|_| goal.is_gentle()) {
         return Ok(leaving(format!("differs in {field}")));
     }
-    let release = || Step::delete(names.address());
+    let release = || Step::release(names.address());
     let releasable =
         observed.held.as_ref().filter(|held| !address::is_users(held, goal.wanted.requested_ip.as_deref()));
     if observed.rule.is_some() && drift.is_none() && !has_new_target {
-        let release = goal.discard(releasable, names.address());
+        let release = releasable.filter(|_| !goal.is_gentle()).map(|_| release());
         return Ok(Front { ip: choice.ip, release, ..Front::default() });
     }
 
@@ -58,7 +63,7 @@ pub fn plan(goal: Goal<'_>, observed: &Observed, has_new_target: bool) -> Result
             "address {} is yours, and has the name under which the load balancer's must be reserved: release it, or keep to its address and tier",
             names.balancer
         );
-        reserve.then(releasable.map(|_| release()));
+        reserve.then(releasable.map(|_| Step::delete(names.address())));
         reserve.then([Step::insert(names.address(), &address::reservation(goal, &choice))]);
     }
     Ok(Front {
@@ -69,6 +74,19 @@ pub fn plan(goal: Goal<'_>, observed: &Observed, has_new_target: bool) -> Result
         ip: choice.ip,
         withheld: Vec::new(),
     })
+}
+
+/// Whether Compute would refuse our rule on `address`, which `other` uses too.
+pub fn collides(goal: Goal<'_>, address: &Address, other: &Rule) -> bool {
+    let ours = wanted(goal, &Choice::default());
+    // Another network may have the same internal address.
+    let is_beside = ours.scheme() == other.scheme() && is_same_name(ours.network.as_ref(), other.network.as_ref());
+    let is_for_one = ours.scheme() == Scheme::Internal && address.purpose != "SHARED_LOADBALANCER_VIP";
+    is_beside && (is_for_one || ours.shares_a_port_with(other))
+}
+
+fn is_same_name(a: Option<&Link>, b: Option<&Link>) -> bool {
+    a.map(Link::name) == b.map(Link::name)
 }
 
 fn wanted(goal: Goal<'_>, choice: &Choice) -> Rule {
@@ -102,7 +120,6 @@ fn wanted(goal: Goal<'_>, choice: &Choice) -> Rule {
 
 /// The first field that calls for a new rule.
 fn drift(goal: Goal<'_>, rule: &Rule, wanted: &Rule) -> Option<&'static str> {
-    let same_name = |a: &Option<Link>, b: &Option<Link>| a.as_ref().map(Link::name) == b.as_ref().map(Link::name);
     let is_external = goal.names.scheme == Scheme::External;
     let checks = [
         ("loadBalancingScheme", rule.scheme() == goal.names.scheme),
@@ -112,9 +129,9 @@ fn drift(goal: Goal<'_>, rule: &Rule, wanted: &Rule) -> Option<&'static str> {
         ("portRange", !is_external || rule.port_range == wanted.port_range),
         ("ports", is_external || (&rule.ports, rule.all_ports) == (&wanted.ports, wanted.all_ports)),
         ("allowGlobalAccess", is_external || rule.allow_global_access == wanted.allow_global_access),
-        ("backendService", is_external || same_name(&rule.backend_service, &wanted.backend_service)),
+        ("backendService", is_external || is_same_name(rule.backend_service.as_ref(), wanted.backend_service.as_ref())),
         // The Go program lets a rule be pointed elsewhere, and migrations rely on that. So it is only reported.
-        ("target", !goal.is_gentle() || same_name(&rule.target, &wanted.target)),
+        ("target", !goal.is_gentle() || is_same_name(rule.target.as_ref(), wanted.target.as_ref())),
     ];
     checks.into_iter().find(|(_, is_same)| !is_same).map(|(field, _)| field)
 }

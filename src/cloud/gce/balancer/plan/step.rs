@@ -25,6 +25,8 @@ pub enum Write {
     /// A PUT of the whole resource.
     Update(Value),
     Delete,
+    /// A delete that nothing waits for, so that "in use" is no failure.
+    Release,
     Add(Vec<Link>),
     Remove(Vec<Link>),
 }
@@ -58,6 +60,10 @@ impl Step {
         let change = Change::delete(noun(&link), title(&link));
         let change = if link.kind() == "forwardingRules" { change.interrupting() } else { change };
         Self { link, write: Write::Delete, change }
+    }
+
+    pub fn release(link: Link) -> Self {
+        Self { write: Write::Release, ..Self::delete(link) }
     }
 
     pub fn add(link: Link, instances: Vec<Link>) -> Self {
@@ -144,7 +150,8 @@ fn brief(value: &Value) -> String {
     match value {
         Value::String(link) if link.starts_with("projects/") => title(&link.clone().into()),
         Value::String(text) => text.clone(),
-        Value::Array(items) => listed(items, |item| brief(item.get("group").unwrap_or(item))),
+        Value::Array(items) => listed(items, brief),
+        Value::Object(backend) if let Some(Value::String(group)) = backend.get("group") => title(&group.clone().into()),
         other => other.to_string(),
     }
 }

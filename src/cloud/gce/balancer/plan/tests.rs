@@ -60,7 +60,7 @@ impl Cloud {
                 assert!(self.resources.insert(link.clone(), body).is_none(), "{change}: it exists");
             }
             Write::Patch(body) | Write::Update(body) => json_patch::merge(self.resources.get_mut(link).unwrap(), body),
-            Write::Delete => {
+            Write::Delete | Write::Release => {
                 self.resources.remove(link).unwrap();
                 let quoted = json!(link).to_string();
                 assert!(!self.resources.values().any(|other| other.to_string().contains(&quoted)), "{change}: in use");

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context as _, Result};
 use futures::future::join_all;
 use serde_json::{Value, json};
+use tracing::warn;
 
 use super::Visit;
 use crate::{
@@ -59,6 +60,11 @@ impl Visit<'_> {
                 self.pass.inform("LoadBalancerManualChange", note);
                 return Ok(());
             }
+            Err(error) if error.is(ErrorKind::InUse) && matches!(step.write, Write::Release) => {
+                self.pass.retract(&step.change);
+                warn!(address = step.link.name(), %error, "keeping a reservation for as long as its rule");
+                return Ok(());
+            }
             Err(error) if names_instances(step) && !error.is_passing() => self.provider.roster.doubt(),
             Err(_) => {}
         }
@@ -73,7 +79,7 @@ async fn write(compute: &Compute, Step { link, write, .. }: &Step) -> Result<(),
         Write::Insert(resource) => compute.insert(link, resource).await,
         Write::Patch(fields) => compute.patch(link, fields).await,
         Write::Update(resource) => compute.update(link, resource).await,
-        Write::Delete => compute.delete(link).await,
+        Write::Delete | Write::Release => compute.delete(link).await,
         Write::Add(instances) => {
             compute.act(link, if is_pool { "addInstance" } else { "addInstances" }, &listing(instances)).await
         }

@@ -29,9 +29,11 @@ impl Visit<'_> {
     pub(super) async fn review_groups(&self, names: &Names<'_>, plans: Vec<&Stages>) {
         let (gce, mut removed) = (self.provider.gce, removed_by(plans));
         let mut unserved = Vec::new();
+        // A brake that has not read its Lease decides nothing, and raises this count once it has.
+        let releases = Some(*self.pass.controller.brakes.backends.releases().borrow());
         if self.pass.any_is_absent(&removed)
             && let (Ok(fleet), Ok(zones)) = (self.fleet().await, gce.region_zones().await)
-            && !self.provider.shared.has_read_all_zones.replace(true)
+            && self.provider.shared.read_all_zones.replace(releases) != releases
         {
             for zone in zones.iter().filter(|zone| !fleet.members.iter().any(|link| link.zone() == Some(&***zone))) {
                 unserved.extend(gce.compute.list_members(&names.group(zone)).await.into_iter().flatten().flatten());

@@ -1,5 +1,6 @@
 //! One pass over one Service: the reads, the plan and the writes.
 
+mod address;
 mod apply;
 mod brake;
 mod follow;

@@ -50,8 +50,8 @@ pub struct Shared {
     is_tidy: [Cell<bool>; 2],
     /// For a plan, in which Compute has no chance to refuse a delete: what is used by resources that will stay.
     pub pinned: RefCell<HashSet<Link>>,
-    /// Whether the deletion brake has been shown the groups of zones without Nodes.
-    pub(super) has_read_all_zones: Cell<bool>,
+    /// The count of the deletion brake's releases when it was last shown the groups of zones without Nodes.
+    pub(super) read_all_zones: Cell<Option<u64>>,
     /// Zones whose group we have emptied.
     emptied: RefCell<BTreeSet<String>>,
 }

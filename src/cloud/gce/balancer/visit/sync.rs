@@ -1,18 +1,16 @@
 //! Brings a whole load balancer in line: thoroughly when its Service is new or edited, gently in a sweep.
 
-use anyhow::{Context as _, Result, bail, ensure};
-use ipnet::Ipv4Net;
-use serde::Deserialize;
+use anyhow::{Result, bail, ensure};
 
 use super::{Served, Visit};
 use crate::{
     cloud::{
         gce::{
-            api::{ErrorKind, Subnetwork},
+            api::Subnetwork,
             balancer::{
                 claim::{CLEANUP, Scheme},
                 observe::{self, Observed, Purpose},
-                plan::{self, Goal, Groups, Manner, Plan, address},
+                plan::{self, Goal, Groups, Manner, Plan, Stages, address},
                 resources::{Address, Rule},
                 usage::Usage,
                 wanted::{self, Place, SUBNET, Wanted},
@@ -155,9 +153,10 @@ impl Visit<'_> {
         let survey = &self.provider.survey;
         let observed = survey.take(self.provider, goal.names, goal.fleet).await;
         let is_ours = |rule: &Rule| rule.scheme() == goal.names.scheme;
-        let Some(observed) = observed.filter(|observed| observed.rule.as_ref().is_some_and(is_ours)) else {
-            return Ok(None);
+        let may_be_in_order = |observed: &Observed| {
+            observed.rule.as_ref().is_some_and(is_ours) && plan::lift_denial(goal, observed).is_none()
         };
+        let Some(observed) = observed.filter(may_be_in_order) else { return Ok(None) };
         let groups = self.provide_shared(goal, survey.began()).await?;
         let plan = plan::upkeep(goal, &groups, &observed);
         Ok(plan.ok().filter(Plan::is_settled).map(|plan| (plan.ip, groups)))
@@ -185,6 +184,13 @@ impl Visit<'_> {
             (observed.traffic_firewall, observed.held) = (None, None);
         }
         address::choose(goal, &observed)?;
+        if observed.rule.is_some() {
+            self.check_sharers(goal, &observed.reserved).await?;
+        }
+        if let Some(step) = plan::lift_denial(goal, &observed) {
+            self.apply(&Stages::of([step])).await?;
+            observed.deny_firewall = None;
+        }
         let groups = self.provide_shared(goal, self.began).await?;
         let outcome = self.converge(goal, &groups, observed).await;
         // The rule is made last, so with a new one the load balancer works, and only tidying up has failed.
@@ -195,33 +201,6 @@ impl Visit<'_> {
             self.publish(goal, Some(rule.ip)).await?;
         }
         Ok((outcome?, groups))
-    }
-
-    /// Finds what would keep a load balancer of the other scheme from being made, while the old one is still up.
-    async fn check_address(&self, goal: Goal<'_>) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Subnet {
-            #[serde(rename = "ipCidrRange")]
-            range: Option<Ipv4Net>,
-        }
-
-        address::choose(goal, &Observed { reserved: self.reservations(goal, None).await?, ..Observed::default() })?;
-        let Place::Subnetwork(Some(link)) = &goal.wanted.place else { return Ok(()) };
-        let name = link.name();
-        let subnet: Subnet = match self.provider.gce.compute.get(link).await {
-            Err(error) if error.is(ErrorKind::Forbidden) && crate::plan::may_guess() => return Ok(()),
-            found => found?.with_context(|| format!("there is no subnetwork {name}: check the annotation {SUBNET}"))?,
-        };
-        let requested = goal.wanted.requested_ip.as_ref().and_then(|ip| ip.parse::<std::net::Ipv4Addr>().ok());
-        if let Some((ip, range)) = requested.zip(subnet.range) {
-            ensure!(range.contains(&ip), "spec.loadBalancerIP {ip} is outside subnetwork {name}, {range}");
-        }
-        Ok(())
-    }
-
-    async fn reservations(&self, goal: Goal<'_>, rule: Option<&Rule>) -> Result<Vec<Address>> {
-        let Some(ip) = address::in_question(goal, rule) else { return Ok(Vec::new()) };
-        observe::reservations(&self.provider.gce.compute, goal.names, ip).await
     }
 
     async fn observe(&self, goal: Goal<'_>, rule: Option<Rule>) -> Result<Observed> {

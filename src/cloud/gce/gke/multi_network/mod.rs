@@ -59,7 +59,7 @@ impl<'a> MultiNetwork<'a> {
     fn refresh(&self) -> bool {
         let is_open = |it: &Network| it.status.conditions.is("Ready", Truth::True) || plan::is_default(it.name());
         let offer = |network: &Network| {
-            let set = network.set_name().and_then(|name| self.catalog.sets.get(name));
+            let set = self.catalog.sets.get(network.parameters_name());
             Offer {
                 network: network.name().into(),
                 is_device: network.spec.kind == NetworkType::Device,

@@ -65,11 +65,13 @@ pub fn hold(set: &ParamSet) -> Option<Write> {
 /// For a set that is being deleted. `user` is the Network in its status, if that exists, and `naming` are all
 /// that name it.
 pub fn release(set: &ParamSet, user: Option<&Network>, naming: &[Arc<Network>]) -> Option<Write> {
+    let is_served = |network: &Arc<Network>| {
+        network.status.conditions.is(PARAMS_READY, Truth::True)
+            && check::suits(network.spec.kind, set.name(), &set.spec).is_ok()
+    };
+    // If the set has never served one, a Network's condition is about the set that it named before.
     let is_used = user.is_some_and(|network| network.set_name() == Some(set.name()))
-        || naming.iter().any(|network| {
-            network.status.conditions.is(PARAMS_READY, Truth::True)
-                && check::suits(network.spec.kind, set.name(), &set.spec).is_ok()
-        });
+        || (!set.status.network_name.is_empty() && naming.iter().any(is_served));
     let remove = || Write::new(SETS, set, patch::remove_finalizer(&set.metadata, FINALIZER));
     (set.metadata.has_finalizer(FINALIZER) && !is_used).then(remove)
 }

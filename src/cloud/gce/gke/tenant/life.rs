@@ -126,7 +126,8 @@ impl Tenants<'_> {
             self.controller.warn(config.reference(), FAILED, message);
         }
         let latest = self.configs.get(&config.metadata.name).filter(|latest| latest.means_the_same(config));
-        let outcome = record::write_condition(latest.as_ref().unwrap_or(config), trouble, self.controller).await;
+        let outcome =
+            record::write_condition(latest.as_ref().unwrap_or(config), trouble, self.controller, self.configs).await;
         outcome.inspect_err(|error| warn!(error = format!("{error:#}"), "cannot write the condition; retrying")).is_ok()
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::object::{KIND, ProviderConfig};
 use crate::{
-    cloud::Controller,
+    cloud::{Controller, Feed},
     plan::Change,
     runtime::conditions::{Condition, Conditions as _, Truth},
 };
@@ -89,6 +89,7 @@ pub async fn write_condition(
     config: &ProviderConfig,
     trouble: Option<&Trouble>,
     controller: &Controller,
+    configs: &Feed<ProviderConfig>,
 ) -> Result<()> {
     if !condition_change(config, trouble).is_some_and(|(change, _)| controller.mode.admits(&change)) {
         return Ok(());
@@ -111,7 +112,7 @@ pub async fn write_condition(
         }
         other => other,
     };
-    let written: ProviderConfig = outcome.context("write the condition")?.parse()?;
+    let written = configs.written(&config.metadata.name, &outcome.context("write the condition")?)?;
     ensure!(written.status != live.status, "the server dropped it: grant update on providerconfigs/status");
     Ok(())
 }
