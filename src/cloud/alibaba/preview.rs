@@ -20,6 +20,9 @@ use crate::{
 
 pub async fn plan(Flags { controllers, process, election }: Flags, report: &Report) -> Result<()> {
     let settings = Settings { mode: Mode::DryRun, ..controllers.settle()? };
+    let lease = election.place(super::LEASE);
+    // What would keep the role from starting makes a swap unsafe.
+    election.check(super::LEASE)?;
     let kubeconfig = given::<PathBuf>(process.kubeconfig.clone());
     let connection = Connection::open(Source::choose(kubeconfig.as_deref())).await?;
     let (account, refresh) =
@@ -27,7 +30,7 @@ pub async fn plan(Flags { controllers, process, election }: Flags, report: &Repo
     let mut tasks = JoinSet::new();
     tasks.spawn(refresh);
 
-    let brakes = super::brakes(&settings, &connection, election.place(super::LEASE));
+    let brakes = super::brakes(&settings, &connection, lease);
     let manager =
         Manager { brakes, settings, account, connection, rate: process.rate(), shutdown: Shutdown::default() };
     let (client, nodes) = (manager.client(), Feed::new(Cache::default()));

@@ -102,8 +102,7 @@ fn a_service_gets_the_recorded_hash() {
     lab.start();
     let hashes = golden("hash");
     for vector in items(&hashes["vectors"]).iter().filter(|vector| !NEVER_LABELLED.contains(&text(&vector["case"]))) {
-        // The API server frees a node port only just after the Service that had it has gone.
-        eventually("the Service is created", || lab.cluster.api().create(&vector["service"]).ok());
+        lab.cluster.create(&vector["service"]);
         let service = lab.wait_address("web");
         assert_eq!(service["metadata"]["labels"][HASH_LABEL], vector["hash"], "{}", vector["case"]);
         lab.cluster.remove_service("web");

@@ -87,7 +87,10 @@ impl Replay {
         self.wait_idle();
         self.assert_result(step);
         // A fault that the step injects may be reported too.
-        let warned: Vec<_> = self.names.keys().filter(|service| has_warned(service)).collect();
+        // So may one that was failing before this step, and is tried again.
+        let counts =
+            |service: &str| warns.contains(&service) || self.warnings.get(service).is_none_or(|count| *count == 0);
+        let warned: Vec<_> = self.names.keys().filter(|service| counts(service) && has_warned(service)).collect();
         let is_as_recorded = warned == warns || step.get("fail_once").is_some();
         assert!(is_as_recorded, "{}: {warns:?} should warn: {:#?}", step["step"], self.lab.cluster.event_lines());
     }

@@ -42,8 +42,7 @@ fn the_ram_roles_key_is_refreshed_before_it_expires_with_one_metadata_token() {
     lab.cloud.set_role_lifetime(Duration::from_secs(6));
     let first = key_in_use(lab.config_key(None).flag("-v=9").start(), 1);
     lab.cloud.set_role_lifetime(Duration::from_hours(6));
-    let so_far = lab.cloud.calls.count("metadata:ram/security-credentials/*");
-    wait_calls(&lab, "metadata:ram/security-credentials/*", so_far + 2);
+    wait_calls(&lab, "metadata:ram/security-credentials/worker-role", 2);
     lab.cloud.revoke_key(&first);
     assert_ne!(key_in_use(&lab, 2), first);
     assert_eq!(lab.cloud.calls.count("metadata:token"), 1);
@@ -83,9 +82,9 @@ fn with_a_uid_the_key_is_traded_by_servicetoken() {
 fn metadata_is_read_without_a_token_only_when_told_and_not_at_all_with_a_full_config() {
     let mut lab = lab_of("node");
     lab.cloud.allow_plain_metadata();
-    let refusal = lab.cloud.calls.on("metadata:token").always().fail(403, "Forbidden");
+    lab.cloud.calls.on("metadata:token").always().fail(403, "Forbidden");
     lab.start().manager.wait_log("--enable-imdsv2");
-    assert_eq!(lab.cloud.calls.count("metadata:*"), refusal.hits().max(lab.cloud.calls.count("metadata:token")));
+    assert!(lab.cloud.calls.named("metadata:*").iter().all(|call| call.name == "metadata:token"));
 
     key_in_use(lab.flag("--enable-imdsv2=false").restart(), 1);
     assert_eq!(lab.cloud.calls.count("metadata:token"), 0);

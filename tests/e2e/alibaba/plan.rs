@@ -118,3 +118,10 @@ fn whatever_cannot_be_read_makes_the_plan_incomplete() {
         Plan::of(&lab.manager, &[&listing(&lab, &others)]).assert_unread(denied);
     }
 }
+
+#[test]
+fn flags_with_which_the_role_would_not_start_are_not_safe() {
+    let mut lab = lab_of("node");
+    Plan::of(lab.manager.flag("--leader-elect"), &[]).assert_safe();
+    Plan::of(lab.manager.flag("--leader-elect-resource-lock=endpoints"), &[]).assert_unread("only leases");
+}

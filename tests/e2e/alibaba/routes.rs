@@ -59,7 +59,8 @@ fn a_route_that_exists_is_kept_under_either_spelling_and_goes_with_its_node_righ
     lab.restart().add_node(2);
     wait_network(&lab, "node-2", "False");
     assert_eq!(lab.cloud.calls.writes().len(), 1);
-    assert_eq!(lab.cluster.object_writes(), ["patch nodes/status node-2"]);
+    let audited = || Some(lab.cluster.object_writes()).filter(|writes| !writes.is_empty());
+    assert_eq!(lab::eventually("the write is audited", audited), ["patch nodes/status node-2"]);
     lab.cluster.delete_node("node-1");
     wait_routes(&lab, &json!({"vtb-a": {"172.20.2.0/24": "i-node002x"}}));
 }
@@ -105,6 +106,29 @@ fn a_busy_table_and_a_lost_reply_cost_only_time() {
         (lab.cloud.calls.count(CREATE), &lab.cloud.state()["routes"]),
         (2, &json!({"vtb-a": {"172.20.1.0/24": "i-node001x"}}))
     );
+}
+
+#[test]
+fn a_route_whose_reply_was_lost_goes_with_a_node_that_left_before_the_next_try() {
+    let mut lab = routed();
+    lab.add_nodes(1);
+    wait_network(lab.start(), "node-1", "False");
+    lab.cloud.calls.set_latency(std::time::Duration::from_secs(2));
+    let cut = lab.cloud.calls.on(CREATE).lose_reply();
+    lab.add_node_as(2, &Alibaba::initialized_node(2));
+    cut.wait_hit();
+    lab.cluster.delete_node("node-2");
+    lab::eventually("the route is deleted", || lab.cloud.calls.count("vpc:DeleteRouteEntries") == 1);
+    wait_routes(&lab, &json!({"vtb-a": {"172.20.1.0/24": "i-node001x"}}));
+}
+
+#[test]
+fn a_short_listing_needs_no_count() {
+    let mut lab = routed();
+    let tables = r#"{"RouterTableList":{"RouterTableListType":[{"RouteTableId":"vtb-a"}]}}"#;
+    lab.cloud.calls.on("vpc:DescribeRouteTableList").always().replace_reply(tables);
+    lab.add_nodes(1);
+    wait_network(lab.start(), "node-1", "False");
 }
 
 #[test]

@@ -39,6 +39,11 @@ impl Error {
         matches!(self, Self::Refused { status: ..500, .. })
     }
 
+    /// Whether the account may not make such a call at all.
+    pub fn is_denial(&self) -> bool {
+        self.is(&["Forbidden", "NoPermission", "Unauthorized", "InvalidAction"])
+    }
+
     pub(super) fn is_throttling(&self) -> bool {
         self.is(&["throttling"]) || matches!(self, Self::Refused { status: 429, .. })
     }

@@ -40,8 +40,11 @@ impl Api {
     pub async fn numbered_pages<T: DeserializeOwned>(&self, call: Call, path: &str) -> Result<Vec<T>, Error> {
         let (mut all, mut promised) = (Vec::new(), 0);
         for number in 1..=MAX_PAGES {
-            let call = call.clone().set("PageSize", call.params.get("PageSize").unwrap_or("100"));
-            let Page { items, total, .. } = self.page(&call.set("PageNumber", number), path).await?;
+            let size = call.params.get("PageSize").and_then(|size| size.parse().ok()).unwrap_or(PAGE_SIZE);
+            let call = call.clone().set("PageSize", size).set("PageNumber", number);
+            let Page { items, total, .. } = self.page(&call, path).await?;
+            // The SDKs make the count optional, and a first page with room to spare needs none.
+            let total = total.or((number == 1 && items.len() < size).then_some(items.len()));
             let Some(total) = total.filter(|total| *total >= promised) else { break };
             let is_empty = items.is_empty();
             all.extend(items);

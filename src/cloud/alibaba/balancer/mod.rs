@@ -31,7 +31,7 @@ pub use self::{
     neighbours::{Neighbours, others_naming},
     precheck::Finding,
     reconcile::{ID_LABEL, SECURITY_GROUP_LABEL},
-    request::Request,
+    request::{Request, served_on},
 };
 use super::account::Account;
 use crate::{

@@ -36,9 +36,23 @@ impl<'a> Request<'a> {
 
     /// A cluster's load balancer that the Service never got onto may hold a namesake's groups, or be the Service's own.
     pub fn may_have_used(&self, id: &str, tags: &Tags) -> bool {
-        let was_admitted = self.service.labels.get(ID_LABEL).is_some_and(|admitted| admitted == id);
-        let is_own = tags.get(tags::OWNER) == Some(&self.default_name);
-        !tags::mark_a_cluster(tags) || (was_admitted && !is_own)
+        !tags::mark_a_cluster(tags) || (served_on(self.service) == Some(id) && !self.owns(tags))
+    }
+
+    pub fn owns(&self, tags: &Tags) -> bool {
+        tags.get(tags::OWNER) == Some(&self.default_name)
+    }
+
+    /// The load balancer that the Service is on, if that is neither the one that it names nor `own`. Then a listing
+    /// lags, or the `id` was changed.
+    pub fn unaccounted(&self, own: Option<&str>) -> Option<&'a str> {
+        served_on(self.service).filter(|id| ![own, self.reused()].contains(&Some(id)))
+    }
+
+    /// Whether the [unaccounted](Self::unaccounted) one is a user's that it used. A copy of a Service has the label
+    /// too, but no address.
+    pub fn has_left_behind(&self, tags: &Tags) -> bool {
+        self.reused().is_some() && !self.service.ingress.is_empty() && !tags::mark_a_cluster(tags)
     }
 
     pub fn manages_listeners(&self) -> bool {
@@ -77,4 +91,9 @@ impl<'a> Request<'a> {
             self.reused().map(|_| self.annotations.for_port(&annotations::VGROUP_PORT, port.number)).transpose()?;
         Ok(id.flatten().filter(|id| !id.is_empty()))
     }
+}
+
+/// The id of the load balancer on which a pass over the Service last succeeded.
+pub fn served_on(service: &Service) -> Option<&str> {
+    service.labels.get(ID_LABEL).map(String::as_str).filter(|id| !id.is_empty())
 }

@@ -94,7 +94,7 @@ impl Finder {
         self.listing.lock().await.balancers.remove(name);
         let list = async |key: &str, value: &str| Ok(self.list(tagged(key, value)).await?);
         let mut found = self.by_tag.candidates(request, list).await?;
-        found.retain(|balancer| balancer.tags.get(tags::OWNER) == Some(name));
+        found.retain(|balancer| request.owns(&balancer.tags));
         // With the name alone, it may be one that was preserved before the Service came to reuse another.
         if found.is_empty() && request.reused().is_none() {
             let read = async |names: Vec<String>| {

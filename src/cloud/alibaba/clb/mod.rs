@@ -188,18 +188,23 @@ impl Product for Clb {
         let turn = self.neighbours.turn(job);
         let (_turn, _place) = (turn.lock().await, self.places.acquire().await?);
         // One that was made before the Service came to name another is still its own. The one that it names is not.
-        if let Some(balancer) = self.finder.own(job).await?.filter(|own| Some(own.id.as_str()) != job.reused()) {
+        let own = self.finder.own(job).await?.filter(|own| Some(own.id.as_str()) != job.reused());
+        let mut earlier = match job.unaccounted(own.as_ref().map(|own| &*own.id)) {
+            Some(id) => self.finder.by_id(id).await?,
+            None => None,
+        };
+        if let Some(balancer) = own.or_else(|| earlier.take_if(|earlier| job.owns(&earlier.tags))) {
             let plan = plan::release(job, &balancer);
             self.carry_out(job, Live { balancer, ..Live::default() }, plan).await?;
         }
-        if let Some(id) = job.reused().filter(|_| !job.is_preserved())
-            && let Some(balancer) = self.finder.by_id(id).await?
-            && job.may_have_used(&balancer.id, &balancer.tags)
-        {
-            let wanted = Wanted::nothing(job);
-            let live = self.observer(job).all(balancer, &wanted, &self.visit(job, &[])).await?;
-            let plan = plan::leave(&wanted, &live)?;
-            self.carry_out(job, live, plan).await?;
+        if let Some(id) = job.reused().filter(|_| !job.is_preserved()) {
+            let named = self.finder.by_id(id).await?.filter(|named| job.may_have_used(&named.id, &named.tags));
+            for balancer in named.into_iter().chain(earlier.filter(|earlier| job.has_left_behind(&earlier.tags))) {
+                let wanted = Wanted::nothing(job);
+                let live = self.observer(job).all(balancer, &wanted, &self.visit(job, &[])).await?;
+                let plan = plan::leave(&wanted, &live)?;
+                self.carry_out(job, live, plan).await?;
+            }
         }
         self.forget(job);
         Ok(())

@@ -82,10 +82,17 @@ impl<'a> Wanted<'a> {
     pub fn read(request: &'a Request<'a>, groups: &'a [Group]) -> Result<Self> {
         let annotations = request.annotations;
         let mut attributes = annotations.parameters(Place::Clb)?;
-        attributes.extend(annotations.value(&NETWORK_TYPE)?.map(|network| ("NetworkType", network)));
+        // The Go program's manual gives `alibaba`, which is no type of the cloud's.
+        let network = annotations.value(&NETWORK_TYPE)?.filter(|network| network != "alibaba");
+        attributes.extend(network.map(|network| ("NetworkType", network)));
         let mut listeners: Vec<Listener<'_>> = Vec::new();
         for port in request.service.spec.ports.iter().filter(|_| request.manages_listeners()) {
             let listener = Listener::read(request, port, groups)?;
+            // `protocol-port` goes by the number alone, so TCP and UDP on one port can ask for the same listener.
+            if listeners.iter().any(|other| other.socket == listener.socket && other.group.name == listener.group.name)
+            {
+                continue;
+            }
             if listeners.iter().any(|other| other.socket.clashes_with(listener.socket)) {
                 return Err(annotations
                     .refuse(&PROTOCOL_PORT, format_args!("it gives two ports the listener {}", listener.socket)));

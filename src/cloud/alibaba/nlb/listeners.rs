@@ -106,10 +106,10 @@ pub async fn apply(
             let id = client.create(job, plan::create(wanted, balancer, group)).await?;
             return client.swap(job, plan::certificates(wanted, &id, &BTreeSet::new())).await;
         };
-        if is_filled(wanted) || live.server_group_id == group {
-            client.write_all(job, plan::update(wanted, live, group)).await?;
-        }
-        client.swap(job, plan::certificates(wanted, &live.id, &live.additional_certificates)).await
+        let may_move = is_filled(wanted) || live.server_group_id == group;
+        let updated = if may_move { client.write_all(job, plan::update(wanted, live, group)).await } else { Ok(()) };
+        // Even after a failure: the new default certificate may still be an additional one.
+        updated.and(client.swap(job, plan::certificates(wanted, &live.id, &live.additional_certificates)).await)
     };
     let ensured = job.in_parallel(pairs.iter().map(|pair| ensure(pair))).await;
     // Even after a failure: these may be what fills the quota.

@@ -6,22 +6,21 @@ use super::{
     client::{Client, is_gone},
     live::{Balancer, Certificate, Group, GroupServer, Listener, SecurityGroup},
 };
-use crate::cloud::alibaba::{
-    api::Product::{Ecs, Nlb},
-    balancer::{
-        Job, SECURITY_GROUP_LABEL,
-        annotations::VGROUP_PORT,
-        others_naming,
-        tags::{OWNER, Tags, mark_another},
+use crate::cloud::{
+    alibaba::{
+        api::Product::{Ecs, Nlb},
+        balancer::{
+            Job, SECURITY_GROUP_LABEL,
+            annotations::VGROUP_PORT,
+            others_naming, served_on,
+            tags::{OWNER, mark_another},
+        },
     },
+    service::Service,
 };
 
 const IDS_IN_A_CALL: usize = 20;
 const DELETING: &str = "Deleting";
-
-fn is_tagged_for(job: &Job<'_>, tags: &Tags) -> bool {
-    tags.get(OWNER) == Some(&job.default_name)
-}
 
 pub fn tells_of_a_firewall(job: &Job<'_>) -> bool {
     !job.service.spec.load_balancer_source_ranges.is_empty() || job.service.labels.contains_key(SECURITY_GROUP_LABEL)
@@ -53,14 +52,19 @@ impl Client {
             Ok(self.api.pages(list.clone().tags([(key, value)]), "LoadBalancers").await?)
         };
         let mut found = self.by_tag.candidates(job, tagged).await?;
-        found.retain(|live| is_tagged_for(job, &live.tags));
+        found.retain(|live| job.owns(&live.tags));
         if found.is_empty() && job.reused().is_none() {
             let read = async |names: Vec<String>| {
                 Ok(self.api.pages(list.list("LoadBalancerNames", names), "LoadBalancers").await?)
             };
             found = self.by_name.ask(std::slice::from_ref(name), read).await?.to_vec();
-            // Nothing in the cloud tells that an NLB is reused.
-            let is_reused = |live: &Balancer| others_naming(&self.services, job, &live.id).next().is_some();
+            // Nothing in the cloud tells that an NLB is reused. To take the one that this Service is on, another must
+            // have got onto it, and not only have asked.
+            let is_reused = |live: &Balancer| {
+                let is_on_it = |service: &Service| served_on(service) == Some(&live.id);
+                let mut others = others_naming(&self.services, job, &live.id).filter_map(|key| self.services.get(&key));
+                others.any(|other| is_on_it(&other) || !is_on_it(job.service))
+            };
             found.retain(|live| live.name == *name && !mark_another(&live.tags, name) && !is_reused(live));
         }
         if found.len() > 1 {
@@ -133,10 +137,10 @@ impl Client {
     pub async fn firewall(&self, job: &Job<'_>) -> Result<Option<SecurityGroup>> {
         let call = Ecs.call("DescribeSecurityGroups").tags([(OWNER, &job.default_name)]);
         let mut found: Vec<SecurityGroup> = match self.api.pages(call, "SecurityGroups.SecurityGroup").await {
-            Err(error) if error.is(&["Forbidden"]) && !tells_of_a_firewall(job) => Vec::new(),
+            Err(error) if error.is_denial() && !tells_of_a_firewall(job) => Vec::new(),
             listed => listed?,
         };
-        found.retain(|live| is_tagged_for(job, &live.tags.tag));
+        found.retain(|live| job.owns(&live.tags.tag));
         if found.len() > 1 {
             bail!("several security groups have the tag {OWNER}={}; delete or untag all but one", job.default_name);
         }

@@ -19,6 +19,11 @@ impl Nlb {
         let client = &self.client;
         let (mut own, reused, mut held) =
             tokio::try_join!(client.own_balancer(job), client.reused_balancer(job), Held::read(client, job))?;
+        let mut earlier = match job.unaccounted(own.as_ref().map(|own| &*own.id)) {
+            Some(id) => client.balancer_by_id(id).await?,
+            None => None,
+        };
+        own = own.or_else(|| earlier.take_if(|earlier| job.owns(&earlier.tags)));
         if let Some(live) = own.as_mut().filter(|live| live.is_busy()) {
             *live = client.settled(&live.id).await?;
         }
@@ -32,7 +37,9 @@ impl Nlb {
 
         // One that was made before the Service came to name another is still its own.
         client.write_all(job, own.iter().flat_map(plan::delete)).await?;
-        if let Some(reused) = reused.filter(|live| job.manages_listeners() && job.may_have_used(&live.id, &live.tags)) {
+        let used = reused.filter(|live| job.may_have_used(&live.id, &live.tags));
+        let used = used.into_iter().chain(earlier.filter(|live| job.has_left_behind(&live.tags)));
+        for reused in used.filter(|_| job.manages_listeners()) {
             let all = client.listeners(&reused.id).await?;
             held.add_those_behind(client, job, &all).await?;
             listeners::delete(client, job, listeners::plan(job, &[], &all).left_over).await?;

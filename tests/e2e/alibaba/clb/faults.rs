@@ -22,6 +22,15 @@ fn lost_replies_make_no_second_of_anything() {
 }
 
 #[test]
+fn one_that_no_listing_shows_yet_still_goes_with_its_service() {
+    let lab = running(1);
+    lab.add_balancer(&web(&[]));
+    lab.cloud.calls.on("slb:DescribeLoadBalancers").always().replace_reply(r#"{"TotalCount":0}"#);
+    lab.cluster.remove_service("web");
+    assert_eq!(lab.cloud.state()["clb"], Value::Null);
+}
+
+#[test]
 fn a_crash_in_the_middle_of_a_creation_leaks_nothing() {
     let mut lab = running(1);
     let held = lab.cloud.calls.on("slb:CreateLoadBalancer").hold_reply();
@@ -35,10 +44,10 @@ fn a_crash_in_the_middle_of_a_creation_leaks_nothing() {
 
 #[test]
 fn a_backend_that_could_not_be_added_is_tried_again_and_the_old_one_stays_until_then() {
-    let lab = running(2);
+    let mut lab = lab_with(2);
     let service = web(&[]).local();
     lab.set_endpoints(&service, &[Pod::numbered(1, "node-1")]);
-    lab.add_balancer(&service);
+    lab.start().add_balancer(&service);
     let fault = lab.cloud.calls.on("slb:AddVServerGroupBackendServers").always().fail(500, "InternalError");
     lab.set_endpoints(&service, &[Pod::numbered(2, "node-2")]);
     lab.cluster.wait_event_saying("web", FAILED, "InternalError");

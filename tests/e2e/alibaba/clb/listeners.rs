@@ -168,3 +168,18 @@ fn a_listener_is_not_deleted_for_one_that_cannot_be_made() {
     }
     assert_eq!(writes(&lab), [""; 0]);
 }
+
+#[test]
+fn tcp_and_udp_on_one_port_share_the_listener_that_is_named_for_it() {
+    let lab = running(1);
+    let port =
+        |protocol: &str| json!({"name": protocol.to_lowercase(), "protocol": protocol, "port": 443, "nodePort": 30443});
+    let service = web(&[("protocol-port", "https:443"), ("cert-id", "cert-one"), ("network-type", "alibaba")]);
+    lab.add_balancer(&service.spec(&json!({"ports": [port("TCP"), port("UDP")]})));
+    lab.change_service("web", &annotated(&[("cert-id", "cert-two")]));
+    let listeners = lab.balancer("web")["listeners"].take();
+    assert_eq!(
+        (keys(&listeners), &listeners["https:443"]["ServerCertificateId"]),
+        (vec!["https:443"], &json!("cert-two"))
+    );
+}

@@ -31,12 +31,12 @@ fn wait_gate(lab: &Alibaba, pod: &Pod, expected: &str) {
 
 #[test]
 fn interfaces_are_looked_up_in_batches_and_once_for_each_pod() {
-    let lab = running(1);
+    let mut lab = lab_with(1);
     let service = web(&[]).eni();
     let pods =
         with_interfaces(&lab, std::array::from_fn::<_, 151, _>(|number| pod(u32::try_from(number).unwrap() + 1)));
     lab.set_endpoints(&service, &pods[..150]);
-    lab.add_balancer(&service);
+    lab.start().add_balancer(&service);
     assert_eq!((lab.cloud.account().backends(POD_GROUP).len(), lab.cloud.calls.count("ecs:*")), (150, 2));
 
     // The first address has passed to another pod, on another interface.
@@ -80,14 +80,14 @@ fn ipv6_pods_are_backends_where_the_gate_and_both_annotations_ask() {
 
 #[test]
 fn a_gate_opens_when_the_containers_are_ready_and_the_pod_is_registered() {
-    let mut lab = running(1);
+    let mut lab = lab_with(1);
     let (service, gated, plain) = (web(&[]).eni(), pod(1).gated("web"), pod(2).ready(false));
     let containers = |status| json!({"status": {"conditions": [{"type": "ContainersReady", "status": status}]}});
     lab.add_pod(&gated);
     lab.add_pod(&plain);
     lab.cluster.patch(&format!("{}/status", gated.path()), &containers("False"));
     lab.set_endpoints(&service, &[gated.clone(), plain]);
-    lab.add_balancer(&service);
+    lab.start().add_balancer(&service);
     lab.wait_backends(POD_GROUP, &[]);
 
     let held = lab.cloud.calls.on("slb:AddVServerGroupBackendServers").hold();

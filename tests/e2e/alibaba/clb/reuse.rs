@@ -124,6 +124,25 @@ fn a_service_that_names_its_own_load_balancer_or_preserves_a_reused_one_deletes_
 }
 
 #[test]
+fn a_service_whose_id_was_changed_leaves_the_one_that_it_was_on_but_its_copy_does_not() {
+    let lab = with_users_balancer();
+    lab.add_balancer(&web(&OVERRIDES));
+    lab.annotate("web", "id", Some("lb-mistyped"));
+    lab.cluster.wait_event_saying("web", FAILED, "no such load balancer");
+    lab.cluster.remove_service("web");
+    assert_eq!((keys(&theirs(&lab)["listeners"]), keys(&theirs(&lab)["groups"])), (vec!["tcp:22"], vec!["by-hand"]));
+
+    // As a namesake in another cluster would have.
+    let listener = json!({"LoadBalancerId": "lb-user", "ListenerPort": 80, "VServerGroupId": "rsp-user", "Description": "k8s/80/web/default/c0ffee"});
+    lab.cloud.console("slb:CreateLoadBalancerTCPListener", &listener);
+    let label = json!({"metadata": {"labels": {"service.k8s.alibaba/loadbalancer-id": "lb-user"}}});
+    lab.cluster.create(&web(&[("id", "lb-mistyped"), OVERRIDES[1]]).with(&label));
+    lab.cluster.wait_service("web", "it has its finalizer", |service| !service["metadata"]["finalizers"].is_null());
+    lab.cluster.remove_service("web");
+    assert_eq!(keys(&theirs(&lab)["listeners"]), ["tcp:22", "tcp:80"]);
+}
+
+#[test]
 fn a_cluster_tag_that_comes_later_stops_neither_the_backends_nor_the_clean_up() {
     let mut lab = with_users_balancer();
     lab.add_balancer(&web(&OVERRIDES));

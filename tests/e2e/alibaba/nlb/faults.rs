@@ -41,6 +41,14 @@ fn a_lost_reply_makes_no_second_group_even_while_the_listing_lags() {
 }
 
 #[test]
+fn one_that_no_listing_shows_yet_still_goes_with_its_service() {
+    let lab = running(1);
+    lab.add_balancer(&guarded());
+    lab.cloud.calls.on("nlb:ListLoadBalancers").always().replace_reply(r#"{"TotalCount":0,"LoadBalancers":[]}"#);
+    assert_one_of_each_and_no_leak(&lab);
+}
+
+#[test]
 fn a_failed_pass_makes_no_second_load_balancer_even_while_the_listing_lags() {
     let lab = running(1);
     lab.cloud.calls.on("nlb:CreateServerGroup").fail(403, "Forbidden.RAM");

@@ -126,3 +126,13 @@ fn a_group_that_holds_somebody_elses_backend_is_emptied_of_ours_and_kept() {
     lab.cluster.remove_service("web");
     assert_eq!(keys(&lab.cloud.state()["nlb_groups"]), [GROUP]);
 }
+
+#[test]
+fn draining_is_never_turned_on_without_a_time() {
+    let lab = running(1);
+    lab.add_balancer(&web(&[("connection-drain", "on")]));
+    lab.change_service("web", &annotated(&[("scheduler", "sch")]));
+    for action in ["nlb:CreateServerGroup", "nlb:UpdateServerGroupAttribute"] {
+        assert_eq!(lab.cloud.calls.named(action)[0].input["ConnectionDrainTimeout"], "0");
+    }
+}

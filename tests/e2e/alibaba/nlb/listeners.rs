@@ -55,8 +55,13 @@ fn tls_settings_reach_only_tls_listeners_on_creation_and_on_a_change() {
         &json!({"Cps": null, "ProxyProtocolV2Config": {"Ppv2VpcIdEnabled": true, "Ppv2PrivateLinkEpIdEnabled": true}}),
     );
 
-    lab.change_service("web", &annotated(&[("additional-cert-ids", "")]));
-    assert!(lab.balancer("web")["listeners"]["TCPSSL:443"]["additional_certificates"].is_null());
+    // The cloud may not take a default certificate while that is an additional one.
+    lab.cloud.calls.on("nlb:UpdateListenerAttribute").always().fail(400, "DuplicatedParam.CertificateIds");
+    lab.cluster.patch_service("web", &annotated(&[("cert-id", "cert-9"), ("additional-cert-ids", "")]));
+    let tls = || lab.balancer("web")["listeners"]["TCPSSL:443"].take();
+    lab::eventually("the additional ones have gone", || tls()["additional_certificates"].is_null());
+    lab.cloud.calls.clear_faults();
+    lab::eventually("it is the default", || tls()["CertificateIds"] == json!(["cert-9"]));
 }
 
 #[test]

@@ -23,7 +23,8 @@ const NODE_2: &str = "Ecs i-node002x";
 
 fn running(nodes: u32) -> Alibaba {
     let mut lab = lab_of("nlb");
-    lab.start().add_nodes(nodes);
+    lab.add_nodes(nodes);
+    lab.start();
     lab
 }
 

@@ -129,6 +129,30 @@ fn a_service_that_was_refused_its_namesakes_leftover_takes_nothing_from_it() {
 }
 
 #[test]
+fn a_service_whose_id_was_changed_leaves_the_one_that_it_was_on() {
+    let lab = with_users_balancer();
+    let before = lab.cloud.state();
+    lab.add_balancer(&reusing("web", &[80], &[OVERRIDE]));
+    lab.annotate("web", "id", Some("nlb-mistyped"));
+    lab.cluster.wait_event("web", FAILED);
+    lab.cluster.remove_service("web");
+    assert_eq!(lab.cloud.state(), before);
+}
+
+#[test]
+fn one_that_lost_its_tag_is_not_lost_to_a_service_that_only_asks_for_it() {
+    let lab = running(1);
+    lab.add_balancer(&web(&[]));
+    let id = lab.balancer_id("web").unwrap();
+    let untag = json!({"ResourceType": "loadbalancer", "ResourceId": [id], "TagKey": ["kubernetes.do.not.delete"]});
+    lab.cloud.console("nlb:UntagResources", &untag);
+    lab.cluster.create(&reusing("asker", &[81], &[OVERRIDE]).set("id", &id));
+    lab.cluster.wait_event("asker", FAILED);
+    lab.cluster.remove_service("web");
+    assert_eq!(lab.cloud.state(), json!({}));
+}
+
+#[test]
 fn one_that_was_preserved_and_that_another_reuses_is_not_taken_back_by_its_name() {
     let lab = running(2);
     lab.add_balancer(&web(&[("preserve-lb-on-delete", "true")]));

@@ -19,6 +19,14 @@ impl Cluster {
         format!("/api/v1/namespaces/{namespace}/services/{name}")
     }
 
+    /// Waits for its node ports, which the API server frees only just after the Service that had them has gone.
+    #[track_caller]
+    pub fn create(&self, object: &Value) -> Value {
+        let is_taken = |error: &anyhow::Error| format!("{error:#}").contains("port is already allocated");
+        let attempt = || Some(self.api().create(object)).filter(|reply| !reply.as_ref().is_err_and(is_taken));
+        must(eventually("its node ports are free", attempt))
+    }
+
     #[track_caller]
     pub fn node(&self, name: &str) -> Option<Value> {
         self.get(&Self::node_path(name))

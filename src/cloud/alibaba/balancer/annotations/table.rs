@@ -105,8 +105,8 @@ table! {
             [clb(Form::Number { least: 1, most: 10240, or: Some(-1) }).sets(CLB, "Bandwidth")];
         VSWITCH_ID "vswitch-id" "Where a private CLB goes, by default one of the cluster's vSwitches. Read on creation."
             [clb(AN_ID).sets(CLB, "VSwitchId")];
-        NETWORK_TYPE "network-type" "`classic` makes a private CLB without a vSwitch. Fixed."
-            [clb(OneOf(&["vpc", "classic"]))];
+        NETWORK_TYPE "network-type" "`classic` makes a private CLB without a vSwitch, and `alibaba` is the default. Fixed."
+            [clb(OneOf(&["vpc", "classic", "alibaba"]))];
         IP "ip" "The private address. Fixed." [clb(Text("an IP address")).sets(CLB, "Address")];
         MASTER_ZONEID "master-zoneid" "The primary zone. Fixed." [clb(AN_ID).sets(CLB, "MasterZoneId")];
         SLAVE_ZONEID "slave-zoneid" "The standby zone. Fixed." [clb(AN_ID).sets(CLB, "SlaveZoneId")];

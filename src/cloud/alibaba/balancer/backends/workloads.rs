@@ -56,7 +56,8 @@ pub struct Gathered {
 
 impl Workloads {
     pub fn new(client: Client, reads_slices: bool) -> Self {
-        let (slices, pods) = (Cache::across_namespaces().into(), Cache::across_namespaces().into());
+        // The reply to the patch of a gate may bring kubelet's latest change with it.
+        let (slices, pods) = (Cache::across_namespaces().into(), Cache::across_namespaces().echoing().into());
         Self { client, reads_slices, slices, index: Mutex::default(), pods }
     }
 

@@ -8,7 +8,7 @@ use crate::{
     cloud::alibaba::{
         api::{Params, Product::Nlb},
         balancer::{
-            annotations::Place,
+            annotations::{Parameters, Place},
             backends::{Backend, Diff, Edit, Verb},
         },
         nlb::{
@@ -39,7 +39,7 @@ pub fn create(wanted: &Group, home: &Home) -> Write {
         .maybe("ServerGroupType", wanted.is_by_address.then_some("Ip"))
         .maybe("AddressIPVersion", wanted.has_ipv6.then_some("dualstack"))
         .maybe("ResourceGroupId", home.resource_group.as_ref())
-        .and(flat(&wanted.parameters).object("HealthCheckConfig", flat(&wanted.health_check)))
+        .and(settings(wanted.parameters.clone()).object("HealthCheckConfig", flat(&wanted.health_check)))
         .tags(&home.tags);
     Write { call, change: Change::create(KIND, &wanted.name) }
 }
@@ -47,10 +47,18 @@ pub fn create(wanted: &Group, home: &Home) -> Write {
 pub fn update(wanted: &Group, live: &live::Group) -> Option<Write> {
     let change = compare(Change::update(KIND, &wanted.name), &wanted.parameters, &live.attributes);
     let change = compare(change, &wanted.health_check, &live.health_check);
-    let settings = flat(&carried(&[Place::NlbGroup], &wanted.parameters, &live.attributes));
+    let settings = settings(carried(&[Place::NlbGroup], &wanted.parameters, &live.attributes));
     let health_check = flat(&carried(&[Place::NlbHealthCheck], &wanted.health_check, &live.health_check));
     let call = Nlb.call("UpdateServerGroupAttribute").set("ServerGroupId", &live.id);
     Write::if_changed(call.and(settings.object("HealthCheckConfig", health_check)), change)
+}
+
+/// The drain time has no documented default, and the Go program sends zero.
+fn settings(mut parameters: Parameters) -> Params {
+    if parameters.get("ConnectionDrainEnabled").is_some_and(|is_on| *is_on == true) {
+        parameters.entry("ConnectionDrainTimeout").or_insert(0.into());
+    }
+    flat(&parameters)
 }
 
 pub fn delete(live: &live::Group) -> Write {
