@@ -11,11 +11,10 @@ use crate::BINARY;
 #[track_caller]
 fn plan(agent: &Agent, role: &[&str]) -> Preview {
     let flags = agent.flags().iter().map(String::as_str).filter(|flag| !flag.starts_with("--workload-source-config"));
-    let writes =
-        || [agent.hub_requests(), agent.bootstrap_requests()].concat().iter().filter(|it| it.is_write()).count();
-    let before = writes();
-    let preview = Onlooker::new(agent.managed()).plan(BINARY, &role.iter().copied().chain(flags).collect::<Vec<_>>());
-    assert_eq!(writes(), before);
+    let (onlooker, start) = (Onlooker::new(agent.managed()), std::time::SystemTime::now());
+    let preview = onlooker.plan(BINARY, &role.iter().copied().chain(flags).collect::<Vec<_>>());
+    let requests = [agent.hub_requests(), agent.bootstrap_requests()].concat();
+    assert!(!requests.iter().any(|it| it.is_write() && it.time >= start), "{requests:#?}");
     // The second is the start of any PEM block, in base64.
     assert!(
         !preview.output.contains("PRIVATE KEY") && !preview.output.contains("LS0tLS1CRUdJTiBFQ"),

@@ -27,8 +27,9 @@ fn with_eight_works(mut agent: Agent, namespace: &str) -> (Agent, Brake) {
 
 #[test]
 fn works_that_a_hub_has_lost_stay_until_they_return_or_are_released() {
-    // The stock role allows Events only there.
-    let (mut agent, brake) = with_eight_works(agent(), lab::AGENT_NAMESPACE);
+    // The stock role allows Events only there, and any other agent in that namespace would share the Lease.
+    let alone = Agent::new(&lab::Lab::start().unwrap(), crate::BINARY);
+    let (mut agent, brake) = with_eight_works(alone, lab::AGENT_NAMESPACE);
     agent.terminate();
     names(0..7).for_each(|name| agent.vanish(&name));
     let command = brake.wait_held(agent.start().managed(), 7);

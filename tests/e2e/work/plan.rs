@@ -24,10 +24,9 @@ pub(super) fn plan(agent: &Agent) -> Preview {
 /// Plans while the agent is stopped, and checks that the hub heard no write.
 #[track_caller]
 fn pending(agent: &Agent) -> Preview {
-    let writes = || agent.hub_requests().iter().filter(|request| request.is_write()).count();
-    let (before, preview) = (writes(), plan(agent));
+    let (start, preview) = (std::time::SystemTime::now(), plan(agent));
     preview.assert_code(3);
-    assert_eq!(writes(), before);
+    assert!(!agent.hub_requests().iter().any(|request| request.is_write() && request.time >= start));
     preview
 }
 
