@@ -58,7 +58,7 @@ impl<'a> NetworkRoutes<'a> {
     }
 
     fn held(&self, listed: Listed) -> Option<Held> {
-        if !listed.name.starts_with(&self.prefix) || listed.network.name() != &*self.table {
+        if !listed.name.starts_with(&self.prefix) || !self.gce.project.is_on_network(&listed.network) {
             return None;
         }
         let range = listed.dest_range.parse::<IpNet>().ok()?.trunc();

@@ -121,14 +121,20 @@ fn a_node_that_works_with_one_family_stays_available_while_the_other_is_refused(
 }
 
 #[test]
-fn routes_are_found_although_the_networks_link_has_the_projects_number() {
+fn the_networks_project_may_be_given_by_number_and_another_projects_network_is_another() {
     let mut gce = routed();
     gce.add_initialized_node("n1", ZONES[0]);
     wait_network(gce.start(), "n1", "False");
-    gce.kill().conf("network-name", "projects/123456/global/networks/demo-net");
+    gce.kill().conf("network-name", &format!("projects/{}/global/networks/demo-net", lab::gce::PROJECT_NUMBER));
     let unnamed = gce.cloud.calls.on("routes.insert").always().fail(409, "alreadyExists");
-    super::wait_calls(gce.start(), "routes.list", 2);
+    wait_calls(gce.start(), "routes.list", 2);
     assert_eq!(unnamed.hits(), 0);
+
+    // The route is of another network than this one, whatever the two are called.
+    gce.kill().cluster.delete_node("n1");
+    gce.conf("network-name", "projects/host/global/networks/demo-net");
+    wait_calls(gce.start(), "routes.list", 2);
+    assert_eq!(gce.cloud.list("routes").len(), 1);
 }
 
 #[test]

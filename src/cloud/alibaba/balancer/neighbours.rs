@@ -2,16 +2,16 @@
 
 use std::{
     cell::RefCell,
-    collections::HashMap,
-    rc::{Rc, Weak},
-    sync::Arc,
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, Weak},
 };
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{
     Request,
     annotations::{Annotations, ID},
+    served_on,
 };
 use crate::cloud::{Changes, service::Services};
 
@@ -26,13 +26,22 @@ impl Neighbours {
         Self { services, waker, turns: RefCell::default() }
     }
 
-    /// They take turns, so that two cannot both find a port free.
-    pub fn turn(&self, request: &Request<'_>) -> Rc<Mutex<()>> {
-        let Some(id) = request.reused() else { return Rc::default() };
+    /// They take turns, so that two cannot both find a port free. A Service whose `id` was changed is at two load
+    /// balancers, and all take those in the same order.
+    pub async fn take_turn(&self, request: &Request<'_>) -> Vec<OwnedMutexGuard<()>> {
+        let mut held = Vec::new();
+        let ids = request.reused().into_iter().flat_map(|named| served_on(request.service).into_iter().chain([named]));
+        for id in ids.collect::<BTreeSet<_>>() {
+            held.push(self.turn_at(id).lock_owned().await);
+        }
+        held
+    }
+
+    fn turn_at(&self, id: &str) -> Arc<Mutex<()>> {
         let mut turns = self.turns.borrow_mut();
         turns.retain(|_, turn| turn.strong_count() > 0);
         let turn = turns.get(id).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(id.into(), Rc::downgrade(&turn));
+        turns.insert(id.into(), Arc::downgrade(&turn));
         turn
     }
 

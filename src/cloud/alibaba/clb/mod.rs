@@ -160,8 +160,7 @@ impl Product for Clb {
         groups: &[Group],
         memory: Option<Memory>,
     ) -> Result<Ensured<Memory>> {
-        let turn = self.neighbours.turn(job);
-        let _turn = turn.lock().await;
+        let _turn = self.neighbours.take_turn(job).await;
         let _place = if depth == Depth::Full { None } else { Some(self.places.acquire().await?) };
         let (balancer, memory) = match (depth, memory) {
             (Depth::Full, _) => match self.ensure_all(job, groups).await? {
@@ -185,8 +184,7 @@ impl Product for Clb {
     }
 
     async fn tear_down(&self, job: &Job<'_>) -> Result<()> {
-        let turn = self.neighbours.turn(job);
-        let (_turn, _place) = (turn.lock().await, self.places.acquire().await?);
+        let (_turn, _place) = (self.neighbours.take_turn(job).await, self.places.acquire().await?);
         // One that was made before the Service came to name another is still its own. The one that it names is not.
         let own = self.finder.own(job).await?.filter(|own| Some(own.id.as_str()) != job.reused());
         let mut earlier = match job.unaccounted(own.as_ref().map(|own| &*own.id)) {

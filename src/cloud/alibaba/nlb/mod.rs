@@ -91,8 +91,7 @@ impl Product for Nlb {
             return Ok(Ensured { id: memory.balancer.clone(), ingress: None, labels: Vec::new(), memory });
         }
         let ensured = if depth == Depth::Full {
-            let turn = self.neighbours.turn(job);
-            let _turn = turn.lock().await;
+            let _turn = self.neighbours.take_turn(job).await;
             Box::pin(self.ensure_all(job, groups)).await?
         } else {
             Box::pin(self.ensure_groups(job, depth, groups)).await?
@@ -104,8 +103,7 @@ impl Product for Nlb {
     }
 
     async fn tear_down(&self, job: &Job<'_>) -> Result<()> {
-        let turn = self.neighbours.turn(job);
-        let _turn = turn.lock().await;
+        let _turn = self.neighbours.take_turn(job).await;
         Box::pin(self.remove(job)).await.inspect(|()| self.client.forget_tokens(job))
     }
 }

@@ -13,7 +13,7 @@ use crate::cloud::{
             Job, SECURITY_GROUP_LABEL,
             annotations::VGROUP_PORT,
             others_naming, served_on,
-            tags::{OWNER, mark_another},
+            tags::{OWNER, mark_a_cluster, mark_another},
         },
     },
     service::Service,
@@ -58,12 +58,13 @@ impl Client {
                 Ok(self.api.pages(list.list("LoadBalancerNames", names), "LoadBalancers").await?)
             };
             found = self.by_name.ask(std::slice::from_ref(name), read).await?.to_vec();
-            // Nothing in the cloud tells that an NLB is reused. To take the one that this Service is on, another must
-            // have got onto it, and not only have asked.
+            // Nothing in the cloud tells that an NLB is reused. A Service that asks for one with a cluster's tag is
+            // refused, and does not hide it from the Service that is on it.
             let is_reused = |live: &Balancer| {
                 let is_on_it = |service: &Service| served_on(service) == Some(&live.id);
                 let mut others = others_naming(&self.services, job, &live.id).filter_map(|key| self.services.get(&key));
-                others.any(|other| is_on_it(&other) || !is_on_it(job.service))
+                let is_still_ours = is_on_it(job.service) && mark_a_cluster(&live.tags);
+                others.any(|other| is_on_it(&other) || !is_still_ours)
             };
             found.retain(|live| live.name == *name && !mark_another(&live.tags, name) && !is_reused(live));
         }

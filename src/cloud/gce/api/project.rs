@@ -69,10 +69,19 @@ impl Project {
             None => id.clone(),
         };
         let networks = Link::project(&network_project).global("networks");
-        let network = link_or_name(&network, &networks).context("network-name in gce.conf")?;
+        let mut network = link_or_name(&network, &networks).context("network-name in gce.conf")?;
+        if network.project_id() != network_project {
+            let owner = name_of(network.project_id().into(), compute).await?;
+            network = Link::project(&owner).global("networks").named(network.name());
+        }
         let project = Self { id, network_project, region: region.into(), zone, network };
         project.configured_subnetwork(config)?;
         Ok(project)
+    }
+
+    /// For a link that a listing of the network's project gave. It has that project's name, where we may know a number.
+    pub fn is_on_network(&self, listed: &Link) -> bool {
+        self.network.project_id() == self.network_project && listed.name() == self.network.name()
     }
 
     pub fn is_shared_vpc(&self) -> bool {
@@ -139,7 +148,7 @@ impl Project {
             }
             let mut found: Vec<Candidate> = compute.list(&self.subnetworks(), None).await?;
             found.retain(|candidate| {
-                candidate.network.name() == self.network.name()
+                self.is_on_network(&candidate.network)
                     && candidate.ip_cidr_range.is_some_and(|range| AUTO_MODE_RANGE.contains(&range))
             });
             Ok::<_, super::Error>(match &found[..] {

@@ -153,6 +153,21 @@ fn one_that_lost_its_tag_is_not_lost_to_a_service_that_only_asks_for_it() {
 }
 
 #[test]
+fn one_that_was_untagged_for_another_service_outlives_its_first_although_the_other_is_not_done() {
+    let lab = running(1);
+    lab.add_balancer(&web(&[]));
+    let (id, tags) = (lab.balancer_id("web").unwrap(), ["kubernetes.do.not.delete", "ack.aliyun.com"]);
+    lab.cloud
+        .console("nlb:UntagResources", &json!({"ResourceType": "loadbalancer", "ResourceId": [id], "TagKey": tags}));
+    lab.cloud.calls.on("nlb:CreateListener").always().fail(403, "Forbidden.RAM");
+    lab.cluster.create(&reusing("heir", &[81], &[OVERRIDE]).set("id", &id));
+    lab.cluster.wait_event_saying("heir", FAILED, "Forbidden.RAM");
+    lab.cluster.delete_service("web");
+    lab::eventually("the teardown has got to the groups", || lab.cloud.calls.count("nlb:DeleteServerGroup") > 0);
+    assert_eq!(keys(&lab.cloud.state()["nlb"]).len(), 1);
+}
+
+#[test]
 fn one_that_was_preserved_and_that_another_reuses_is_not_taken_back_by_its_name() {
     let lab = running(2);
     lab.add_balancer(&web(&[("preserve-lb-on-delete", "true")]));

@@ -92,6 +92,11 @@ fn an_address_is_shared_on_other_ports_and_a_clash_leaves_the_old_rule_up() {
     set_ports(&gce, "blog", "TCP", &[80, 443]);
     gce.cluster.wait_event_saying("blog", "SyncLoadBalancerFailed", &format!("taken by forwarding rule {}", shop.name));
     assert_eq!(gce.cloud.find("forwardingRules", &blog.name)["portRange"], "80-80");
+
+    set_ports(&gce, "blog", "TCP", &[81]);
+    set_ports(&gce, "shop", "TCP", &[80]);
+    wait_field(&gce, "forwardingRules", &blog.name, "portRange", "81-81");
+    wait_field(&gce, "forwardingRules", &shop.name, "portRange", "80-80");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use anyhow::Result;
 
 use self::{firewall::Role, rule::Front};
 pub use self::{
-    rule::collides,
+    rule::{collides, outline},
     step::{Stages, Step, Write, noun},
 };
 use super::{

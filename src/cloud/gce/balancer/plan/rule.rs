@@ -78,11 +78,16 @@ pub fn plan(goal: Goal<'_>, observed: &Observed, has_new_target: bool) -> Result
 
 /// Whether Compute would refuse our rule on `address`, which `other` uses too.
 pub fn collides(goal: Goal<'_>, address: &Address, other: &Rule) -> bool {
-    let ours = wanted(goal, &Choice::default());
+    let ours = outline(goal);
     // Another network may have the same internal address.
     let is_beside = ours.scheme() == other.scheme() && is_same_name(ours.network.as_ref(), other.network.as_ref());
     let is_for_one = ours.scheme() == Scheme::Internal && address.purpose != "SHARED_LOADBALANCER_VIP";
     is_beside && (is_for_one || ours.shares_a_port_with(other))
+}
+
+/// The rule that is wanted, but for its address.
+pub fn outline(goal: Goal<'_>) -> Rule {
+    wanted(goal, &Choice::default())
 }
 
 fn is_same_name(a: Option<&Link>, b: Option<&Link>) -> bool {

@@ -62,8 +62,8 @@ impl Cloud {
             Write::Patch(body) | Write::Update(body) => json_patch::merge(self.resources.get_mut(link).unwrap(), body),
             Write::Delete | Write::Release => {
                 self.resources.remove(link).unwrap();
-                let quoted = json!(link).to_string();
-                assert!(!self.resources.values().any(|other| other.to_string().contains(&quoted)), "{change}: in use");
+                let ending = format!("{link}\"");
+                assert!(!self.resources.values().any(|other| other.to_string().contains(&ending)), "{change}: in use");
             }
             Write::Add(instances) | Write::Remove(instances) => {
                 let held = &mut self.resources.get_mut(link).unwrap()["instances"];

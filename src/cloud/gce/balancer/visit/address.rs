@@ -8,10 +8,11 @@ use super::Visit;
 use crate::cloud::gce::{
     api::ErrorKind,
     balancer::{
+        claim::wants_balancer,
         observe::{self, Observed},
         plan::{self, Goal, address},
         resources::{Address, Rule},
-        wanted::{Place, SUBNET},
+        wanted::{Place, SUBNET, Wanted},
     },
 };
 
@@ -51,7 +52,7 @@ impl Visit<'_> {
             let other: Option<Rule> = if user.kind() == "forwardingRules" { self.get(user).await? } else { None };
             let is_in_the_way = other.is_some_and(|other| plan::collides(goal, address, &other));
             ensure!(
-                !is_in_the_way || self.is_moving_off(user.name(), &address.ip).await,
+                !is_in_the_way || self.makes_way(goal, address, user.name()).await?,
                 "address {} is taken by forwarding rule {}: change spec.loadBalancerIP, or the ports if the two can \
                  share it",
                 address.ip,
@@ -61,12 +62,17 @@ impl Visit<'_> {
         Ok(())
     }
 
-    /// Two Services that swap addresses must not each wait for the other.
-    async fn is_moving_off(&self, balancer: &str, ip: &str) -> bool {
+    /// Two Services that swap addresses or ports must not each wait for the other.
+    async fn makes_way(&self, goal: Goal<'_>, address: &Address, balancer: &str) -> Result<bool> {
         let services = self.provider.services.snapshot().await;
-        let owner = services.iter().find(|service| service.balancer_name() == balancer);
-        owner
-            .and_then(|owner| owner.spec.load_balancer_ip.as_deref())
-            .is_some_and(|asked| !["", ip].contains(&asked.trim()))
+        let Some(owner) = services.iter().find(|service| service.balancer_name() == balancer) else { return Ok(false) };
+        if !wants_balancer(owner) {
+            // Its teardown is worth waiting for, but a dry run has none.
+            return Ok(self.pass.is_dry_run());
+        }
+        let subnetwork = self.subnetwork(goal.names.scheme).await?;
+        let Ok(wanted) = Wanted::of(owner, &self.provider.gce.project, subnetwork) else { return Ok(false) };
+        let is_moving = wanted.requested_ip.as_ref().is_some_and(|ip| *ip != address.ip);
+        Ok(is_moving || !plan::collides(goal, address, &plan::outline(Goal { wanted: &wanted, ..goal })))
     }
 }

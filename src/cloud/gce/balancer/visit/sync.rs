@@ -124,7 +124,7 @@ impl Visit<'_> {
         Ok(())
     }
 
-    async fn subnetwork(&self, scheme: Scheme) -> Result<Option<&Subnetwork>> {
+    pub(super) async fn subnetwork(&self, scheme: Scheme) -> Result<Option<&Subnetwork>> {
         Ok(if scheme == Scheme::Internal { Some(self.provider.gce.subnetwork().await?) } else { None })
     }
 
