@@ -165,6 +165,8 @@ impl Agent {
             Plan::Repair(_) if !self.options.repair_drift => return Ok(None),
             // A plan also shows the repairs that would wait for some minutes.
             Plan::Repair(repair) if client::rehearsal::is_on() => (repair.change, Some((repair.fields, None))),
+            // The watch can show another work's write before that work has its reply, and has claimed the result.
+            Plan::Repair(_) if tracked.is_being_written() => return Ok(Some(super::live::SETTLE)),
             Plan::Repair(mut repair) => {
                 // Two works that disagree would otherwise undo each other at once, over and over.
                 if sight.live().is_some_and(|live| tracked.is_claimed_by_another(live)) {
@@ -191,6 +193,7 @@ impl Agent {
         }
 
         let (verb, writes_content) = (change.verb(), change != Change::SetOwner);
+        let _writing = tracked.begin_write();
         let written = self.write(task, change, sight, tracked, repair.is_none()).await?;
         written.live().into_iter().filter(|_| writes_content).for_each(|live| tracked.claim(live));
         let version = |sight: &Sight| sight.object().map(|object| object["metadata"]["resourceVersion"].clone());

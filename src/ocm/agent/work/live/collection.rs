@@ -39,6 +39,7 @@ struct Entry {
     is_listed: bool,
     /// Of several holders, the last to write it, and the content that it wrote.
     claim: Option<Box<(Key, u64)>>,
+    writes_under_way: u16,
     heard: Instant,
     was_finished: bool,
 }
@@ -60,6 +61,7 @@ impl Collection {
             awaits_listing: !self.has_begun_listing,
             is_listed: false,
             claim: None,
+            writes_under_way: 0,
             heard: Instant::now(),
             was_finished: false,
         });
@@ -87,6 +89,16 @@ impl Collection {
         let entry = self.entries.get(name)?;
         let (holder, content) = entry.claim.as_deref()?;
         (entry.holders.contains(holder) && *content == live.content()).then_some(holder)
+    }
+
+    pub fn count_write(&mut self, name: &str, change: i16) {
+        if let Some(entry) = self.entries.get_mut(name) {
+            entry.writes_under_way = entry.writes_under_way.saturating_add_signed(change);
+        }
+    }
+
+    pub fn is_being_written(&self, name: &str) -> bool {
+        self.entries.get(name).is_some_and(|entry| entry.writes_under_way > 0)
     }
 
     pub fn awaits_first_listing(&self, name: &str) -> bool {

@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// Lets a burst of changes to a work's objects end in one pass, and so one write to the hub.
-const SETTLE: Duration = Duration::from_millis(250);
+pub const SETTLE: Duration = Duration::from_millis(250);
 /// How long to wait for a first listing that will bring the object anyway.
 const LISTING_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -151,6 +151,16 @@ impl Tracked {
         }
     }
 
+    /// The object counts as being written for as long as the result lives.
+    pub fn begin_write(&self) -> Writing<'_> {
+        self.watched.collection.lock().count_write(&self.name, 1);
+        Writing(self)
+    }
+
+    pub fn is_being_written(&self) -> bool {
+        self.watched.collection.lock().is_being_written(&self.name)
+    }
+
     /// Notes that `live` is as this work has just written it.
     pub fn claim(&self, live: &Live) {
         self.watched.collection.lock().claim(&self.name, &self.holder, live);
@@ -169,6 +179,14 @@ impl Tracked {
             self.watched.shared.queue.add_after(holder, SETTLE);
         }
         Ok(sight)
+    }
+}
+
+pub struct Writing<'a>(&'a Tracked);
+
+impl Drop for Writing<'_> {
+    fn drop(&mut self) {
+        self.0.watched.collection.lock().count_write(&self.0.name, -1);
     }
 }
 
