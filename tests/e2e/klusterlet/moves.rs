@@ -9,11 +9,14 @@ use super::*;
 fn a_change_of_mode_leaves_what_a_fresh_install_would() {
     let operator = shared();
     let mut installed = Vec::new();
-    for mode in ["Default", "Singleton", "Default", "Singleton"] {
+    for mode in ["Default", "Singleton"] {
         install(operator, "modes", mode, &json!({}));
         installed.push(objects_of(operator.cluster(), "modes"));
     }
-    assert_eq!((&installed[0], &installed[1]), (&installed[2], &installed[3]));
+    for (mode, first) in ["Default", "Singleton"].into_iter().zip(&installed) {
+        install(operator, "modes", mode, &json!({}));
+        eventually("the objects are as the first time", || objects_of(operator.cluster(), "modes") == *first);
+    }
     assert!(installed[1].iter().all(|path| !path.contains("registration-sa") && !path.contains("work-agent")));
     let generations = operator.klusterlet("modes").unwrap()["status"]["generations"].take();
     assert_eq!(items(&generations).iter().map(|entry| &entry["name"]).collect::<Vec<_>>(), ["modes-agent"]);

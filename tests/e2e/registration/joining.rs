@@ -104,8 +104,8 @@ fn a_pending_csr_is_waited_on_and_a_deleted_one_is_replaced() {
     agent.admission().hold_approval();
     agent.start();
     let first = eventually("there is a CSR", || agent.csrs().pop());
+    eventually("/healthz names the CSR", || agent.probe().wait("/healthz?verbose").body.contains(object::name(&first)));
     wait_metric(&agent, "deckhand_certificate_requests_held{reason=\"pending\"} 1");
-    assert_holds(&agent.probe().wait("/healthz?verbose").body, object::name(&first));
     consistently(A_WHILE, "it is the only one", || agent.csrs().len() == 1);
 
     agent.hub().delete(&format!("{CSRS}/{}", object::name(&first)));

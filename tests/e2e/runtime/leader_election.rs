@@ -66,7 +66,11 @@ fn every_orderly_exit_releases_the_lease() {
     let mut agent = candidate();
     agent.flag("--terminate-on-files=watched");
     for (round, exit) in exits.into_iter().enumerate() {
+        let (started, secret) = (std::time::SystemTime::now(), agent.bootstrap_secret_name());
         deliver(agent.start(), &format!("round-{round}"));
+        eventually("the bootstrap Secret is watched", || {
+            agent.managed_requests().iter().any(|it| it.is_watch() && it.time > started && it.name == secret)
+        });
         exit(&mut agent);
         assert!(agent.wait_exit().success());
         assert_eq!(lease(&agent)["holderIdentity"], "", "exit {round}");

@@ -106,6 +106,18 @@ pub fn grant(cluster: &ControlPlane, user: &str, rule: &Value) {
         "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": object::name(&role)},
         "subjects": [{"apiGroup": group, "kind": "User", "name": user}],
     }));
+    let (verb, named) = (&rule["verbs"][0], object::text(&rule["resources"][0]));
+    let (resource, subresource) = named.split_once('/').unwrap_or((named, ""));
+    let (group, name) = (&rule["apiGroups"][0], &rule["resourceNames"][0]);
+    let on = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "name": name});
+    let spec = match rule["nonResourceURLs"].get(0) {
+        Some(path) => json!({"user": user, "nonResourceAttributes": {"verb": verb, "path": path}}),
+        None => json!({"user": user, "resourceAttributes": on}),
+    };
+    eventually("the right is in force", || {
+        let review = cluster.api().post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &json!({"spec": spec}));
+        review.unwrap()["status"]["allowed"] == true
+    });
 }
 
 pub fn metrics(agent: &Agent) -> String {

@@ -74,9 +74,8 @@ fn kinds_that_others_need_are_applied_first() {
     .map(|manifest| with(&manifest, &moved));
     agent.deliver("app", &spec(&[&web, &service, &secret, &settings, &account, &role, &namespace]));
 
-    let written = agent.writes().into_iter().map(|write| write.resource).filter(|kind| kind != "appliedmanifestworks");
     assert_eq!(
-        written.collect::<Vec<_>>(),
+        agent.kinds_written(7, |write| write.resource != "appliedmanifestworks"),
         ["namespaces", "roles", "serviceaccounts", "secrets", "configmaps", "services", "deployments"]
     );
 }

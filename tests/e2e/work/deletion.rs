@@ -21,9 +21,8 @@ fn the_agent_itself_deletes_every_object_before_the_work_goes() {
     agent.deliver("app", &spec(&manifests.each_ref()));
     agent.withdraw("app");
     assert!(manifests.iter().all(|manifest| agent.find(manifest).is_none()));
-    let deletes = agent.writes().into_iter().filter(|write| write.verb == "delete" && write.code == 200);
     assert_eq!(
-        deletes.map(|write| write.resource).collect::<Vec<_>>(),
+        agent.kinds_written(6, |write| write.verb == "delete" && write.code == 200),
         ["appliedmanifestworks", "configmaps", "pods", "services", "deployments", "jobs"]
     );
 }

@@ -149,6 +149,7 @@ fn a_finished_job_is_not_run_again_early_but_an_unfinished_one_is() {
     let agent = joined();
     let (finished, running) = (agent.job("finished"), agent.job("running"));
     agent.deliver("app", &spec(&[&finished, &running]));
+    eventually("Jobs are watched", || agent.managed_requests().iter().any(|it| it.is_watch() && it.resource == "jobs"));
     let (now, conditions) = ("2026-01-01T00:00:00Z", ["SuccessCriteriaMet", "Complete"]);
     let conditions = conditions.map(|kind| json!({ "type": kind, "status": "True" }));
     let status =

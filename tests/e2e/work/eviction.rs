@@ -92,8 +92,9 @@ fn another_hubs_work_is_evicted_but_for_what_this_hub_has_taken_over() {
 
 #[test]
 fn another_agents_record_is_never_touched() {
-    let agent = joined_with(&[SHORT_GRACE]);
+    let mut agent = agent();
     let (theirs, ours) = (plant(&agent, "theirs", "another-agent"), plant(&agent, "ours", &agent.agent_id()));
+    agent.flag(SHORT_GRACE).start().wait_joined();
     eventually("this agent's own is evicted", || agent.find(&ours.0).is_none());
     agent.assert_untouched(&[theirs.0, theirs.1]);
 }

@@ -197,6 +197,13 @@ pub trait Delivery {
     fn allow(&self, group: &str, verbs: &[&str]);
     /// The work half's writes to the managed cluster.
     fn writes(&self) -> Vec<AuditedRequest>;
+    /// In the order in which the server got them, once the audit log has `count` of those that are meant.
+    fn kinds_written(&self, count: usize, is_meant: fn(&AuditedRequest) -> bool) -> Vec<String> {
+        let meant = || self.writes().into_iter().filter(is_meant).collect::<Vec<_>>();
+        let mut writes = eventually("the writes are audited", || Some(meant()).filter(|writes| writes.len() >= count));
+        writes.sort_by_key(|write| write.time);
+        writes.into_iter().map(|write| write.resource).collect()
+    }
     /// Returns once the agent has handled a new work, and so has seen all that came before.
     fn catch_up(&self);
     /// Checks for a while that these objects keep their `resourceVersion`.

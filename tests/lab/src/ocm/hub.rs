@@ -164,7 +164,7 @@ impl Controller {
             ],
         );
         let binding = binding("ClusterRoleBinding", cluster, object::name(&role));
-        for object in [namespace(cluster), role, binding, namespace_binding(cluster)] {
+        for object in [namespace(cluster), namespace_binding(cluster), role, binding] {
             api.apply(&object)?;
         }
         let lease = json!({

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
@@ -35,6 +35,10 @@ impl Operator {
         cluster.api().apply(&namespace(OPERATOR_NAMESPACE))?;
         cluster.api().apply_yaml(include_str!("../../../../config/klusterlet/crd.yaml"))?;
         cluster.api().apply_yaml(include_str!("../../../../config/klusterlet/rbac.yaml"))?;
+        let user = format!("system:serviceaccount:{OPERATOR_NAMESPACE}:klusterlet");
+        let list_nodes = json!({"verb": "list", "resource": "nodes"});
+        poll(PATIENCE, || cluster.allows(&user, &json!([]), &list_nodes).unwrap_or(false))
+            .context("the operator's rights never took effect")?;
         let token = cluster.issue_token(OPERATOR_NAMESPACE, "klusterlet")?;
         let kubeconfig = sandbox.write("kubeconfig", cluster.kubeconfig(Credential::Token(token)).to_yaml())?;
         let flags = vec![
