@@ -47,8 +47,8 @@ impl Meta {
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default)]
-pub struct Object<Spec: Default = IgnoredAny, Status: Default = IgnoredAny> {
-    pub metadata: Meta,
+pub struct Object<Spec: Default = IgnoredAny, Status: Default = IgnoredAny, Metadata: Default = Meta> {
+    pub metadata: Metadata,
     pub spec: Spec,
     pub status: Status,
 }

@@ -12,7 +12,7 @@ use crate::{
         client::{Path, Resource},
         conditions::Truth,
         events::Reference,
-        object::QuietVersion,
+        object::{Object, QuietVersion},
     },
 };
 
@@ -96,13 +96,7 @@ impl Node {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Wire {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
+type Wire = Object<Spec, Status, Metadata>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -11,6 +11,7 @@ use crate::runtime::{
     client::{Path, Resource},
     conditions::Condition,
     events::Reference,
+    object::Object,
 };
 
 pub const SERVICES: Resource = Resource::of::<core::Service>();
@@ -132,13 +133,7 @@ impl Service {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Wire {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
+type Wire = Object<Spec, Status, Metadata>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -23,15 +23,10 @@ pub use self::{
     pod::{Affinity, Holder, PODS, Phase, Pod, Watched},
 };
 use super::api::Labels;
+use crate::runtime::object::Object;
 
 /// An object as it arrives, on its way to one of the views.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Raw<Spec: Default, Status: Default> {
-    pub metadata: Metadata,
-    pub spec: Spec,
-    pub status: Status,
-}
+pub type Raw<Spec, Status> = Object<Spec, Status, Metadata>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

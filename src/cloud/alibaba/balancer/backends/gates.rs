@@ -4,7 +4,10 @@ use k8s_openapi::api::core::v1 as core;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::runtime::{client::Resource, object};
+use crate::runtime::{
+    client::Resource,
+    object::{self, Object},
+};
 
 pub const PODS: Resource = Resource::of::<core::Pod>();
 /// The Service's name follows.
@@ -72,13 +75,7 @@ impl Pod {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Wire {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
+type Wire = Object<Spec, Status, Metadata>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
