@@ -2,8 +2,8 @@
 
 use lab::{
     ControlPlane, Gateway, Process,
-    alibaba::{Alibaba, Annotated as _, ID_LABEL, default_name, nlb_service},
-    cloud::{Calls, Service},
+    alibaba::{Alibaba, Annotated as _, ID_LABEL, nlb_service},
+    cloud::{Calls, Service, balancer_name},
     object::{items, name, text},
 };
 use serde_json::{Value, json};
@@ -96,7 +96,7 @@ impl Scenario for Story {
         let (nodes, services) = (self.lab.cluster.list("/api/v1/nodes"), self.lab.cluster.list(SERVICES));
         let stand_ins = |service: &Value| {
             let id = text(&service["metadata"]["labels"][ID_LABEL]).to_owned();
-            [(default_name(service), name(service).to_owned()), (id, format!("ID-OF-{}", name(service)))]
+            [(balancer_name(service), name(service).to_owned()), (id, format!("ID-OF-{}", name(service)))]
         };
         let addresses: Value =
             services.iter().map(|it| items(&it["status"]["loadBalancer"]["ingress"]).len()).collect();

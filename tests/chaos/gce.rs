@@ -2,8 +2,8 @@
 
 use lab::{
     ControlPlane, Gateway, Process,
-    cloud::{Calls, Node, Service, ingress_ip},
-    gce::{Gce, Instance, ZONES, balancer_name},
+    cloud::{Calls, Node, Service, balancer_name, ingress_ip},
+    gce::{Gce, Instance, ZONES},
     object::{items, name, text},
 };
 use serde_json::{Value, json};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use lab::alibaba::{Alibaba, default_name};
-use lab::cloud::{Plan, UNINITIALIZED, has_taint, merge};
+use lab::alibaba::Alibaba;
+use lab::cloud::{Plan, UNINITIALIZED, balancer_name, has_taint, merge};
 use lab::object::{assert_same, condition, conditions, items, name, text};
 use lab::{AuditedRequest, PATIENCE, eventually, poll};
 use serde_json::{Value, json};
@@ -63,7 +63,7 @@ impl Replay {
         for object in items(&step["create"]) {
             let created = cluster.create(object);
             if object["kind"] == "Service" {
-                self.names.insert(name(object).to_owned(), default_name(&created));
+                self.names.insert(name(object).to_owned(), balancer_name(&created));
             } else if let ("Pod", Some(status)) = (text(&object["kind"]), object.get("status")) {
                 cluster.patch(&format!("{}/status", cluster.path_of(object)), &json!({"status": status}));
             }

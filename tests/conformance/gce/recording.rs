@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use lab::cloud::{Cluster, Plan, ingress_ip, merge};
-use lab::gce::{CLUSTER_ID, Gce, balancer_name};
+use lab::cloud::{Cluster, Plan, balancer_name, ingress_ip, merge};
+use lab::gce::{CLUSTER_ID, Gce};
 use lab::object::{assert_same, items, name, text};
 use lab::{PATIENCE, consistently, eventually, poll};
 use regex::{Captures, Regex};

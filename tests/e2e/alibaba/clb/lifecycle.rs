@@ -1,6 +1,6 @@
 use lab::{
-    alibaba::{HASH_LABEL, ID_LABEL, default_name},
-    cloud::ingress_ip,
+    alibaba::{HASH_LABEL, ID_LABEL},
+    cloud::{balancer_name, ingress_ip},
     eventually,
 };
 
@@ -10,7 +10,7 @@ use super::*;
 fn a_service_without_endpoints_gets_every_node_and_leaves_nothing_behind() {
     let lab = running(2);
     let created = lab.add_balancer(&web(&[]));
-    let name = default_name(&created);
+    let name = balancer_name(&created);
     let backend = |node| format!("{node} port=30080 weight=100 {GROUP}");
     let expected = json!({
         "LoadBalancerName": name, "InstanceChargeType": "PayByCLCU", "DeleteProtection": "on",
@@ -110,7 +110,7 @@ fn a_load_balancer_that_was_deleted_by_hand_is_not_made_again() {
 #[test]
 fn one_that_lost_its_tag_is_found_by_name_and_two_matches_stop_everything() {
     let lab = running(1);
-    let name = default_name(&lab.add_balancer(&web(&[])));
+    let name = balancer_name(&lab.add_balancer(&web(&[])));
     let id = lab.balancer_id("web");
     let untag = json!({"ResourceType": "instance", "ResourceId": [id], "TagKey": ["kubernetes.do.not.delete"]});
     lab.cloud.console("slb:UntagResources", &untag);

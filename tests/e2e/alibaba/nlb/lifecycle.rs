@@ -1,7 +1,8 @@
 //! From creation to deletion.
 
 use lab::{
-    alibaba::{ID_LABEL, NLB_CLASS, default_name},
+    alibaba::{ID_LABEL, NLB_CLASS},
+    cloud::balancer_name,
     object::text,
 };
 use serde_json::json;
@@ -14,7 +15,7 @@ use super::{
 fn a_service_without_endpoints_gets_every_node_and_leaves_nothing_behind() {
     let mut lab = running(2);
     let created = lab.add_balancer(&web(&[]));
-    let (name, id) = (default_name(&created), text(&created["metadata"]["labels"][ID_LABEL]));
+    let (name, id) = (balancer_name(&created), text(&created["metadata"]["labels"][ID_LABEL]));
     assert_eq!(created["metadata"]["finalizers"], json!(["service.k8s.alibaba/nlb"]));
     assert_eq!(
         created["status"]["loadBalancer"]["ingress"],
@@ -59,7 +60,7 @@ fn a_preserved_one_keeps_serving_and_loses_only_its_marks() {
     lab.add_balancer(
         &web(&[("preserve-lb-on-delete", "true")]).spec(&json!({"loadBalancerSourceRanges": ["192.0.2.0/24"]})),
     );
-    let (name, mut expected) = (default_name(&lab.cluster.service("web").unwrap()), lab.cloud.state());
+    let (name, mut expected) = (balancer_name(&lab.cluster.service("web").unwrap()), lab.cloud.state());
     lab.cluster.remove_service("web");
     let unmarked = json!({"DeletionProtectionConfig": null, "ModificationProtectionConfig": null});
     lab::cloud::merge(&mut expected["nlb"][&name], &unmarked);

@@ -1,6 +1,7 @@
 //! The security group behind `loadBalancerSourceRanges`.
 
-use lab::alibaba::{Alibaba, default_name};
+use lab::alibaba::Alibaba;
+use lab::cloud::balancer_name;
 use serde_json::{Value, json};
 
 use super::{FAILED, add_security_group, assert_a_restart_writes_nothing, keys, running, web};
@@ -17,7 +18,7 @@ fn accept(range: &str) -> String {
 }
 
 fn firewall(lab: &Alibaba) -> Value {
-    lab.cloud.state()["security_groups"][format!("k8s-nlb-{}", default_name(&lab.cluster.service("web").unwrap()))]
+    lab.cloud.state()["security_groups"][format!("k8s-nlb-{}", balancer_name(&lab.cluster.service("web").unwrap()))]
         .take()
 }
 

@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::{Cloud, Instance, Key, REGION};
-use crate::cloud::{Cluster, Manager, Node, Service, merge};
+use crate::cloud::{Cluster, Manager, Node, Service, balancer_name, merge};
 use crate::control_plane::must;
 use crate::object::{items, name, text};
 use crate::{Observation, PATIENCE, Port, eventually, poll};
@@ -73,11 +73,6 @@ impl Annotated for Service {
 pub fn nlb_service(name: &str) -> Service {
     let service = Service::new(name).spec(&json!({"loadBalancerClass": NLB_CLASS}));
     service.set("zone-maps", "cn-hangzhou-a:vsw-a,cn-hangzhou-b:vsw-b")
-}
-
-/// `a` and the Service's UID, without dashes and cut to 32 characters.
-pub fn default_name(service: &Value) -> String {
-    "a".chars().chain(text(&service["metadata"]["uid"]).chars().filter(|c| *c != '-')).take(32).collect()
 }
 
 impl Alibaba {
@@ -267,7 +262,7 @@ impl Alibaba {
     pub fn balancer_id(&self, service: &str) -> Option<String> {
         let service = self.cluster.service(service)?;
         let labelled = service["metadata"]["labels"][ID_LABEL].as_str().map(str::to_owned);
-        labelled.or_else(|| self.cloud.account().balancer_tagged("kubernetes.do.not.delete", &default_name(&service)))
+        labelled.or_else(|| self.cloud.account().balancer_tagged("kubernetes.do.not.delete", &balancer_name(&service)))
     }
 
     /// The Service's CLB or NLB as [`Account::state`](super::Account::state) shows it, or `null`.

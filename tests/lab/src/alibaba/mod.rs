@@ -26,9 +26,7 @@ mod signature;
 mod simulator;
 
 pub use account::{Account, Instance, Interface, Quotas, REGION, Timing, VPC, VSwitch};
-pub use fixture::{
-    Alibaba, Annotated, CLUSTER_CIDR, CLUSTER_ID, HASH_LABEL, ID_LABEL, NLB_CLASS, PREFIX, default_name, nlb_service,
-};
+pub use fixture::{Alibaba, Annotated, CLUSTER_CIDR, CLUSTER_ID, HASH_LABEL, ID_LABEL, NLB_CLASS, PREFIX, nlb_service};
 pub use keys::Key;
 pub use pods::Pod;
 pub use signature::is_signed_with;

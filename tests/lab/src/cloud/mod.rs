@@ -16,6 +16,6 @@ pub use calls::{Call, Calls, Order, Refusal};
 pub use cluster::Cluster;
 pub use faults::{Fault, Trigger};
 pub use manager::Manager;
-pub use objects::{Node, Service, UNINITIALIZED, has_taint, ingress_ip, merge};
+pub use objects::{Node, Service, UNINITIALIZED, balancer_name, has_taint, ingress_ip, merge};
 pub use plan::Plan;
 pub use server::{Request, Server, json_reply, text_reply};

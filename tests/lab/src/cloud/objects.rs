@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use serde_json::{Value, json};
 
-use crate::object::items;
+use crate::object::{items, text};
 
 /// The taint with which a kubelet asks a cloud controller manager to initialise its Node.
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -138,6 +138,11 @@ pub fn merge(target: &mut Value, changes: &Value) {
 
 pub fn has_taint(node: &Value, key: &str) -> bool {
     items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == key)
+}
+
+/// `a` and the Service's UID, without dashes and cut to 32 characters.
+pub fn balancer_name(service: &Value) -> String {
+    "a".chars().chain(text(&service["metadata"]["uid"]).chars().filter(|c| *c != '-')).take(32).collect()
 }
 
 pub fn ingress_ip(service: &Value) -> Option<&str> {

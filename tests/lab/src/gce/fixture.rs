@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{CLUSTER_ID, Cloud, HOST_PROJECT, Instance, NETWORK, NODE_TAG, PROJECT, SUBNETWORK, ZONES, link};
-use crate::cloud::{Cluster, Manager, Node};
+use crate::cloud::{Cluster, Manager, Node, balancer_name};
 use crate::control_plane::must;
 use crate::object::{name, text};
 use crate::{Port, Probe};
@@ -52,11 +52,6 @@ impl Balancer {
     pub fn firewall(&self) -> String {
         format!("k8s-fw-{}", self.name)
     }
-}
-
-/// `a` and the Service's UID, without dashes and cut to 32 characters.
-pub fn balancer_name(service: &Value) -> String {
-    "a".chars().chain(text(&service["metadata"]["uid"]).chars().filter(|c| *c != '-')).take(32).collect()
 }
 
 impl Gce {

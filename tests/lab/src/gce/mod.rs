@@ -40,7 +40,7 @@ mod tokens;
 mod writes;
 
 pub use cloud::Cloud;
-pub use fixture::{Balancer, Gce, balancer_name};
+pub use fixture::{Balancer, Gce};
 pub use instance::Instance;
 pub use link::{last_part, link};
 pub use tokens::TokenSource;
